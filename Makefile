@@ -15,11 +15,11 @@ demo: .venv/runtime.stamp
 
 # Needs only Python.
 test: .venv/dev.stamp
-	$(BIN)/pytest -m 'not ($(FURTHER) or windows)' $(PYTEST_ARGS)
+	$(BIN)/pytest -m 'not ($(FURTHER) or windows or client)' $(PYTEST_ARGS)
 
 test-all: test
 	scripts/build-peers.sh
-	$(BIN)/pytest -m '$(FURTHER)' $(PYTEST_ARGS)
+	$(BIN)/pytest -m '($(FURTHER)) and not client' $(PYTEST_ARGS)
 
 # Each dependency of the library at the lowest version that pyproject.toml allows.
 test-oldest: .venv/dev.stamp
