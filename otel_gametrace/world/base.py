@@ -36,7 +36,7 @@ def as_read_back(value: object) -> Any:
 
 
 def world_hash(snapshot: object) -> str:
-    """The SHA-256 of a `snapshot` as canonical JSON, which docs/replay.md defines."""
+    """The SHA-256 of a `snapshot` as canonical JSON, which docs/format.md defines."""
     value = json.loads(dump_value(snapshot), parse_float=_number)
     try:
         canonical = msgspec.json.encode(value, order="sorted")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import otel_gametrace as gt
 from tests.support.needs import ROOT
 
-PAGE = (ROOT / "docs" / "replay.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "format.md").read_text(encoding="utf-8")
 VECTORS = re.findall(r"^state +(.+)\ncanonical +(.+)\nhash +(.+)$", PAGE, re.M)
 
 
