@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from otel_gametrace.query.recording import RecordedModelCall as RecordedModelCall
     from otel_gametrace.query.recording import RecordedMutation as RecordedMutation
     from otel_gametrace.query.recording import RecordedRun as RecordedRun
+    from otel_gametrace.query.recording import RecordedScore as RecordedScore
     from otel_gametrace.query.recording import RecordedToolCall as RecordedToolCall
     from otel_gametrace.query.recording import Recording as Recording
     from otel_gametrace.query.recording import read as read
@@ -76,8 +77,8 @@ _NAMES_BY_MODULE = {
     "journal.entry": "Event",
     "journal.writer": "Receipt",
     "query.api": "perf summarize verify",
-    "query.recording": """RecordedModelCall RecordedMutation RecordedRun RecordedToolCall Recording
-        read""",
+    "query.recording": """RecordedModelCall RecordedMutation RecordedRun RecordedScore
+        RecordedToolCall Recording read""",
     "recording.calls": "Approval ModelCall ToolCall",
     "recording.mutations": "Outcome",
     "recording.processor": "GameTraceSpanProcessor",

@@ -19,6 +19,7 @@ from otel_gametrace.content.settings import is_erasable
 from otel_gametrace.journal import kinds
 from otel_gametrace.journal.entry import Event
 from otel_gametrace.journal.values import dump_value, salvage
+from otel_gametrace.runs import facts
 
 logger = logging.getLogger("otel_gametrace")
 
@@ -180,12 +181,28 @@ class CapturePolicy:
             return None
         kept = {}
         for key, value in given.items():
-            if not isinstance(value, bool):
+            if _is_truth_value(value):
+                value = bool(value)
+            else:
                 number = None if isinstance(value, Enum) else _number_of(value)
                 value = self.name("labels", value) if number is None else number
             if value is not None and (name := self.name("labels", key)):
                 kept[name] = self.redacted(value, name)
         return kept or None
+
+    def score(self, name: object, value: object) -> dict[str, Any]:
+        """The details of a score. What is not usable is stored as None, for readers to report."""
+        kept = self.name("the name of a score", name)
+        kept, number = kept if kept and kept.strip() else None, None
+        with suppress(Exception):  # The game's own type may raise anything.
+            number = facts.score(bool(value) if _is_truth_value(value) else _number_of(value))
+        if kept is None or number is None:
+            self._warn_once(
+                f"score {kept}",
+                f"A score{f' of {kept!r}' if kept else ''} is recorded as unknown, so rules on it "
+                "fail. Pass a name, and a truth value or a finite number below 2**63 in size.",
+            )
+        return {"name": kept, "value": number}
 
     def request(self, request: Mapping[str, object]) -> dict[str, Any]:
         """The details for a request: its model and counts, and its content if that is captured."""
@@ -209,6 +226,9 @@ class CapturePolicy:
 
     def filter_details(self, kind: str, details: Any) -> Any:
         """The details of an event as they may be stored. A world's state is kept whole."""
+        if kind == kinds.SCORE:
+            given = details if isinstance(details, Mapping) else {}
+            return self.score(given.get("name"), given.get("value"))
         if details is None or (kind.startswith("world.") and kind != kinds.OUTCOME):
             return details
         where, is_lifecycle = f"the details of {kind}", kind.startswith(LIFECYCLE)
@@ -270,9 +290,7 @@ class CapturePolicy:
         return None
 
     def _flag(self, argument: str, value: object) -> object:
-        if type(value).__name__ in ("bool", "bool_"):  # NumPy has had both names.
-            return bool(value)
-        return self.number(argument, value)
+        return bool(value) if _is_truth_value(value) else self.number(argument, value)
 
     def _section(self, argument: str, value: object) -> dict[str, Any] | None:
         """An object of a lifecycle entry, with each key that the format defines checked."""
@@ -390,6 +408,10 @@ def _is_listing(value: object) -> TypeGuard[Collection[object]]:
     if value is None or isinstance(value, int | str | bytes | bytearray | Mapping | Enum):
         return False
     return isinstance(value, Collection) and getattr(value, "ndim", 1) != 0
+
+
+def _is_truth_value(value: object) -> bool:
+    return type(value).__name__ in ("bool", "bool_")  # NumPy has had both names.
 
 
 def _is_name(text: str) -> bool:

@@ -24,6 +24,7 @@ CHECKPOINT = "world.checkpoint"
 MARK = "world.mark"
 POLICY_DECISION = "policy.decision"
 REMEMBERED = "value.remembered"
+SCORE = "score.recorded"
 # A command of CoreAI's that changes no world, such as a model's reply.
 COREAI_ROUTED = "coreai.routed"
 

@@ -18,6 +18,7 @@ from otel_gametrace.formats.chunks import has_chunks, in_chunks
 from otel_gametrace.formats.opengameagent import OpenGameAgentSource
 from otel_gametrace.journal import kinds
 from otel_gametrace.journal.entry import Entry, ends_open_work
+from otel_gametrace.journal.values import dump_value
 from otel_gametrace.runs import facts
 from otel_gametrace.runs.assembler import CALL_KINDS
 from otel_gametrace.runs.figures import RunFigures
@@ -82,16 +83,19 @@ def read_runs(source: Source, new: Callable[[], _Result], workers: int = 1) -> _
 
 
 def finished_work(
-    source: Source, prices: Prices | None = None
+    source: Source, prices: Prices | None = None, watchers: Sequence[Watcher] = ()
 ) -> Iterator[tuple[Run, RunFigures] | WorldChange]:
-    """Each run with its figures, and each mutation outside any run, as it becomes final."""
+    """Each run with its figures, and each mutation outside any run, as it becomes final.
+
+    `watchers` are told what is read on the way, such as each score.
+    """
     queue = _Queue()
-    reader = RunReader(prices, [queue])
+    reader = RunReader(prices, [queue, *watchers])
     with source.named_in_errors():
         if type(source) is OpenGameAgentSource:  # What has been yielded cannot be read again.
             first = RunReader()
             deque(map(first.add, source.entries()), maxlen=0)
-            reader = _SortingReader(first.scattered, prices, [queue])
+            reader = _SortingReader(first.scattered, prices, [queue, *watchers])
         for entry in restored(source.entries()):
             reader.add(entry)
             while queue.ready:
@@ -167,9 +171,12 @@ class _ChunkReader(RunReader):
         self.boundary.crossing.sort(key=lambda entry: entry.sequence)
 
     def add(self, entry: Entry) -> Part | None:
-        """A chunk's watchers take only runs, so none is shown the entry."""
-        assembler, self.last_sequence = self.assembler, entry.sequence
-        owner = assembler.add(entry)
+        """A chunk's watchers take only runs and scores, so none is shown the entry."""
+        assembler, labels, is_first = self.assembler, self.assembler.labels, not self.last_sequence
+        owner, self.last_sequence = assembler.add(entry), entry.sequence
+        is_new_header = assembler.labels is not labels and not is_first
+        if is_new_header and self.in_full and dump_value(assembler.labels) != dump_value(labels):
+            raise ValueError("later chunks would not know this launch's labels")
         if (holder := assembler.latest_run or owner) is not None:
             entries = self._entries[holder]
             entries.append(entry)

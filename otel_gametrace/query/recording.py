@@ -1,10 +1,11 @@
 """`read`: a recording as objects, for scripts, tests and custom rules. These names are public."""
 
+from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, cast
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from otel_gametrace.content.repeats import restored
 from otel_gametrace.errors import explaining_file_errors
@@ -21,8 +22,9 @@ from otel_gametrace.query.verification import verify_source
 from otel_gametrace.results import SummaryResult
 from otel_gametrace.runs.facts import section
 from otel_gametrace.runs.figures import ModelUse, RunFigures
-from otel_gametrace.runs.model import ModelCall, Run
+from otel_gametrace.runs.model import ModelCall, Run, Score
 from otel_gametrace.runs.prices import Prices, load_prices
+from otel_gametrace.runs.totals import Watcher
 
 
 class RecordedModelCall(Struct, frozen=True):
@@ -70,8 +72,28 @@ class RecordedMutation(Struct, frozen=True):
     status: str
 
 
+class RecordedScore(Struct, frozen=True):
+    """A `name` or a `value` that was not usable, such as NaN, is None.
+
+    `labels` are those of its run, or else of the launch that wrote it. `input_id` is its run's.
+    """
+
+    name: str | None
+    value: float | None
+    session_id: str | None
+    actor_id: str | None
+    input_id: str | None
+    tick: int | None
+    sequence: int
+    labels: dict[str, str | float]
+
+
 class RecordedRun(Struct, frozen=True):
-    """One attempt at an input. What is unknown is None, and `error` is a kind of failure."""
+    """One attempt at an input. What is unknown is None, and `error` is a kind of failure.
+
+    `labels` are those of the launch that wrote it, with its own on top. `scores` are those that it
+    was given before it ended; `Recording.scores` also has the later ones.
+    """
 
     session_id: str | None
     actor_id: str | None
@@ -88,6 +110,8 @@ class RecordedRun(Struct, frozen=True):
     model_calls: list[RecordedModelCall]
     tool_calls: list[RecordedToolCall]
     mutations: list[RecordedMutation]
+    labels: dict[str, str | float] = field(default_factory=dict)
+    scores: list[RecordedScore] = field(default_factory=list)
 
 
 class Recording:
@@ -118,6 +142,14 @@ class Recording:
         with explaining_file_errors():
             self._source.read_through()
         return section(self._source.integrity.header, "labels")
+
+    @cached_property
+    def scores(self) -> list[RecordedScore]:
+        """Every score, in a run or not, in stored order."""
+        scores = _Scores()
+        with explaining_file_errors():
+            deque(finished_work(self._source, watchers=[scores]), maxlen=0)
+        return sorted(scores.found, key=lambda score: score.sequence)
 
     def runs(self, *, stray_calls: bool = False) -> Iterator[RecordedRun]:
         """Each attempt at an input, in the order in which they became complete.
@@ -156,6 +188,20 @@ def read(
     """
     source = open_source(path, ReadOptions(key_bytes(key), recording_id, with_content=True))
     return Recording(source, None if prices is None else load_prices(prices))
+
+
+class _Scores(Watcher):
+    def __init__(self) -> None:
+        self.found: list[RecordedScore] = []
+
+    def score(self, score: Score) -> None:
+        self.found.append(_recorded_score(score))
+
+
+def _recorded_score(score: Score) -> RecordedScore:
+    entry = score.entry
+    place = entry.session_id, entry.actor_id, entry.input_id, entry.tick, entry.sequence
+    return RecordedScore(score.name, score.value, *place, dict(score.labels))
 
 
 def _event(entry: Entry) -> Event:
@@ -213,4 +259,6 @@ def _recorded(run: Run, figures: RunFigures) -> RecordedRun:
             )
             for each in run.changes
         ],
+        dict(run.labels),
+        list(map(_recorded_score, run.scores)),
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar, cast
 
+from msgspec.structs import replace
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
@@ -165,6 +166,22 @@ class Recorder(Block):
         origin = self._origin(session, actor, tick, timeline)
         change = {"type": type, "payload": payload}
         return record_mutation(self._context, origin, None, change, operation_id, applied)
+
+    def score(
+        self,
+        name: str,
+        value: float,
+        *,
+        session: Id | None = None,
+        actor: Id | None = None,
+        tick: int | None = None,
+    ) -> None:
+        """Record a measure that belongs to no one run, such as `score("won", True)`.
+
+        `name` and `value` are as in `Run.score`. `session`, `actor` and `tick` say what it is of.
+        """
+        sink, origin = self._context.sink, self._origin(session, actor, tick)
+        sink.write(replace(origin, kind=kinds.SCORE, details=sink.capture.score(name, value)))
 
     def observe(self, *, tick: int | None = None) -> None:
         """Look at a watched world now, and record what has changed as of `tick`.

@@ -216,6 +216,14 @@ class Run(Scope):
         checked(Event(kind))
         self._write(kind, self._capture.filter_details(kind, details))
 
+    def score(self, name: str, value: float) -> None:
+        """Record the game's own measure of this run, such as `score("insult", True)`.
+
+        `value` is a number, or a truth value, which counts as 1 or 0. Anything else is recorded as
+        unknown, and fails the rules on `name`. Scores are kept whatever `capture` says.
+        """
+        self._write(kinds.SCORE, self._capture.score(name, value))
+
     def fail(
         self,
         error_type: ErrorType = "Failed",

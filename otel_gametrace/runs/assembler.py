@@ -26,6 +26,7 @@ from otel_gametrace.runs.model import (
     ModelCall,
     Part,
     Run,
+    Score,
     ToolCall,
     WorldChange,
     derived_ids,
@@ -49,8 +50,8 @@ class Assembler:
     """With `list_parts=False`, memory grows only with the work that is open.
 
     A run's lists then stay empty, and a mutation is not marked as a repeat of an earlier one.
-    With `usage_only`, details hold only the keys that pairing and usage need, and a call whose
-    entries name no span gets no derived span id.
+    With `usage_only`, details hold only the keys that pairing and usage need, a run lacks its own
+    labels, and a call whose entries name no span gets no derived span id.
     """
 
     def __init__(self, *, list_parts: bool = True, usage_only: bool = False) -> None:
@@ -58,6 +59,8 @@ class Assembler:
         self.details_of = _pick_usage if usage_only else Entry.details
         self.recording_id = ""
         self.source: str | None = None
+        # The labels of the launch that wrote the latest entry.
+        self.labels: Details = {}
         # Parts that have become final, children first. The consumer empties this list in place.
         self.finished: list[Part] = []
         # The run that the latest entry began, if it began one.
@@ -66,7 +69,8 @@ class Assembler:
         self.latest_run: Run | None = None
         self._by_identity: dict[Identity, OpenRun] = {}
         self._by_trace: dict[tuple[str, str | None], OpenRun] = {}
-        self._ended: OrderedDict[Hashable, None] = OrderedDict()
+        # The labels of the runs that have ended.
+        self._ended: OrderedDict[Hashable, Details] = OrderedDict()
         self._outcomes = Outcomes(list_parts, self.details_of)
 
     def add(self, entry: Entry) -> Part | None:
@@ -81,7 +85,7 @@ class Assembler:
                 current = self._by_trace.get((entry.trace_id, input_id))
             else:
                 current = self._by_identity.get((entry.session_id, entry.actor_id, input_id))
-            if current is None or kind == kinds.INPUT_RECEIVED:
+            if (current is None and kind != kinds.SCORE) or kind == kinds.INPUT_RECEIVED:
                 current = self._run_begun_by(entry, current)
         if current is not None:
             run = self.latest_run = current.run
@@ -93,12 +97,19 @@ class Assembler:
             return None
         if kind in _NOTED and self.list_parts:
             current.run.notes.append(entry)
+        elif kind == kinds.SCORE:
+            current.run.scores.append(_score_of(entry, current.run.labels))
         if (kind in CALL_KINDS or entry.span_id) and (call := current.call_for(entry)) is not None:
             return call
         current.run.latest[kind] = entry
         if kind in _VERDICTS:
             self._judge(entry, current)
         return current.run
+
+    def score_outside(self, entry: Entry) -> Score:
+        """The score in an entry that `add` found no owner for. A late one has its run's labels."""
+        key = (entry.trace_id, entry.input_id) if entry.trace_id else identity_of(entry)
+        return _score_of(entry, self._ended.get(key, self.labels))
 
     def finish(self) -> None:
         """Close everything that is open, as unfinished."""
@@ -107,6 +118,8 @@ class Assembler:
             self._close(current)
 
     def _take_bookkeeping(self, entry: Entry) -> None:
+        if entry.kind in (kinds.OPENED, kinds.RESUMED):
+            self.labels = facts.labels_in(entry.details())
         if ends_open_work(entry):
             self.finish()
             self._ended.clear()  # So what follows a restart can be read without what came before.
@@ -138,6 +151,7 @@ class Assembler:
             # This is the engine's own start of a run that the gateway has begun.
             run = current.run
             run.opened = {} if self.usage_only else entry.details()
+            run.labels |= facts.labels_in(run.opened)
             run.start_ns = min(run.start_ns, entry.time_ns)
             tick = run.first.tick if entry.tick is None else entry.tick
             run.first = replace(
@@ -160,6 +174,9 @@ class Assembler:
         now = entry.time_ns
         self.started = run = Run(entry, opened, trace_id, span_id, None, now, now)
         run.source = self.source
+        run.labels = (
+            self.labels | facts.labels_in(opened) if "labels" in opened else {**self.labels}
+        )
         current = OpenRun(run, self)
         self._by_identity[identity_of(entry)] = self._by_trace[trace_id, entry.input_id] = current
         return current
@@ -180,7 +197,7 @@ class Assembler:
         del self._by_trace[trace_key]
         if self._by_identity.get(identity) is current:
             del self._by_identity[identity]
-        self._ended[identity] = self._ended[trace_key] = None
+        self._ended[identity] = self._ended[trace_key] = run.labels
         while len(self._ended) > 2 * REMEMBERED_RUNS:
             self._ended.popitem(last=False)
         current.abandon_calls()
@@ -201,6 +218,12 @@ class Assembler:
             if self.list_parts:
                 current.run.changes.append(change)
         return change
+
+
+def _score_of(entry: Entry, labels: Details) -> Score:
+    details = entry.details()
+    name, value = facts.text(details.get("name")), facts.score(details.get("value"))
+    return Score(entry, name or None, value, labels)
 
 
 def assemble(entries: Iterable[Entry]) -> Iterator[Part]:

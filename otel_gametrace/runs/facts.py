@@ -60,6 +60,19 @@ def amount(value: object) -> float | None:
     return value if (type(value) is float or type(value) is int) and 0 <= value < 2**63 else None
 
 
+def score(value: object) -> float | None:
+    """A truth value as 1 or 0, or a number that is not so large that a sum could overflow."""
+    if type(value) is bool:
+        return int(value)
+    return value if (type(value) is float or type(value) is int) and abs(value) < 2**63 else None
+
+
+def labels_in(details: Details) -> Details:
+    """The labels in a header or in a run's first entry: text, numbers and truth values."""
+    stored = section(details, "labels")
+    return {key: it for key, it in stored.items() if type(it) in (str, int, float, bool)}
+
+
 def section(details: Details, *path: str) -> Details:
     """A nested object, or an empty one."""
     for key in path:

@@ -124,12 +124,28 @@ class WorldChange(Part):
         return self.status in ("rejected", "failed")
 
 
+class Score(Struct, eq=False):
+    """The game's own measure of something. A `name` or a `value` that was not usable is None.
+
+    `labels` are those of its run, or outside any run those of the launch that wrote it.
+    """
+
+    entry: Entry
+    name: str | None
+    value: float | None
+    labels: Details
+
+
 class Run(Part):
     """One attempt at an input: one trace."""
 
     model_calls: list[ModelCall] = field(default_factory=list)
     tool_calls: list[ToolCall] = field(default_factory=list)
     changes: list[WorldChange] = field(default_factory=list)
+    # The labels of the launch that wrote the run, with its own on top.
+    labels: Details = field(default_factory=dict)
+    # The scores that were given before its end. A later one counts as outside any run.
+    scores: list[Score] = field(default_factory=list)
     # The latest entry of each kind that belongs to the run itself, such as `route.selected`.
     latest: dict[str, Entry] = field(default_factory=dict)
     # Every entry of the kinds that may recur and count each time, such as approvals.

@@ -22,7 +22,7 @@ from otel_gametrace.runs.figures import (
     measure,
     writes_of,
 )
-from otel_gametrace.runs.model import Identity, Part, Run, WorldChange, identity_of
+from otel_gametrace.runs.model import Identity, Part, Run, Score, WorldChange, identity_of
 from otel_gametrace.runs.numbers import Order, order_of, total
 from otel_gametrace.runs.prices import Prices
 
@@ -61,6 +61,8 @@ class Totals(Struct):
     costs: list[tuple[Order, int, float]] = field(default_factory=list)
     rejected_mutations: int = 0
     repeated_mutations: int = 0
+    # The name and the value of each score, as `Score` has them.
+    scores: list[tuple[str | None, float | None]] = field(default_factory=list)
     # The rest are complete only if the runs were measured in full.
     successful_tools: int = 0
     failed_tools: int = 0
@@ -164,6 +166,9 @@ class Watcher:
     def run(self, run: Run, figures: RunFigures) -> None:
         """Takes each run with its figures. A call outside any run comes as one with no input id."""
 
+    def score(self, score: Score) -> None:
+        """Takes each score once, in a run or not. Those of a run come after the run."""
+
 
 class RunReader:
     """Assembles entries into runs, works out each run's figures, and adds them to `totals`.
@@ -200,7 +205,9 @@ class RunReader:
             self._count(waiting.run)
 
     def _take_entry_outside(self, entry: Entry) -> None:
-        if entry.kind == kinds.UNREAD:
+        if entry.kind == kinds.SCORE:
+            self._count_score(self.assembler.score_outside(entry))
+        elif entry.kind == kinds.UNREAD:
             stand_in = OpenRun.around(entry, self.assembler.source).run
             stand_in.notes.append(entry)
             self._count(stand_in)
@@ -262,7 +269,14 @@ class RunReader:
                 watcher.run(run, figures)
         for change in run.changes:
             self._count_change(change)
+        for score in run.scores:
+            self._count_score(score)
         return figures
+
+    def _count_score(self, score: Score) -> None:
+        self.totals.scores.append((score.name, score.value))
+        for watcher in self._watchers:
+            watcher.score(score)
 
     def _count_change(self, change: WorldChange) -> None:
         self.totals.rejected_mutations += change.is_rejected
@@ -273,6 +287,7 @@ USAGE_KINDS = frozenset(
     (
         *(kinds.INPUT_RECEIVED, kinds.MODEL_REQUESTED, kinds.MESSAGE_ENDED, *kinds.RUN_ENDS),
         *(kinds.RUN_FAULTED, kinds.MUTATION, kinds.OUTCOME, kinds.SNAPSHOT, kinds.UNREAD),
+        kinds.SCORE,
     )
 )
 
