@@ -8,7 +8,7 @@ FURTHER := peer or whole_corpus or slow
 # The tests start hundreds of processes, and compiling the package anew doubles the cost of each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-oldest test-windows lint bench
+.PHONY: demo test test-all test-clients test-oldest test-windows lint bench
 
 demo: .venv/runtime.stamp
 	$(BIN)/gametrace demo
@@ -20,6 +20,13 @@ test: .venv/dev.stamp
 test-all: test
 	scripts/build-peers.sh
 	$(BIN)/pytest -m '($(FURTHER)) and not client' $(PYTEST_ARGS)
+
+# The C# client on Mono and .NET, and the Godot addon.
+test-clients: .venv/dev.stamp
+	scripts/install-csharp.sh
+	scripts/install-godot.sh
+	scripts/build-peers.sh jaeger
+	$(BIN)/pytest -m client $(PYTEST_ARGS)
 
 # Each dependency of the library at the lowest version that pyproject.toml allows.
 test-oldest: .venv/dev.stamp
