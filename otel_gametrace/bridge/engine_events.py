@@ -43,8 +43,9 @@ def event_of(message: v1.Event) -> Event:
 
 
 def _run_started(body: v1.RunStarted) -> _KindAndDetails:
-    payload = free_values.read(body, "input")
-    return kinds.INPUT_RECEIVED, details.run_started(body.input_type or None, payload)
+    payload, labels = free_values.read(body, "input"), free_values.read(body, "labels")
+    opened = details.run_started(body.input_type or None, payload, labels=labels)
+    return kinds.INPUT_RECEIVED, opened
 
 
 def _run_ended(body: v1.RunEnded) -> _KindAndDetails:
@@ -117,6 +118,15 @@ def _checkpoint(body: v1.Checkpoint) -> _KindAndDetails:
     return kinds.CHECKPOINT, {"hash": computed, "state": state}
 
 
+def _score(body: v1.Score) -> _KindAndDetails:
+    """A bad value must not cost the engine its whole batch."""
+    try:
+        value = free_values.read(body, "value")
+    except ValueError:
+        value = None
+    return kinds.SCORE, {"name": body.name, "value": value}
+
+
 def _custom(body: v1.Custom) -> _KindAndDetails:
     _require(body, "kind")
     if body.kind.startswith(_OWN_KINDS):
@@ -166,5 +176,6 @@ _OF_ANY_TIME: dict[str, Callable[[Any], _KindAndDetails]] = {
     "mutation": _mutation,
     "snapshot": _snapshot,
     "checkpoint": _checkpoint,
+    "score": _score,
     "custom": _custom,
 }

@@ -356,6 +356,7 @@ _KEYS: dict[Callable[[CapturePolicy, str, Any], object], str] = {
     CapturePolicy._section: "usage cost action providerAttempts retry fallback caller",
     CapturePolicy._sections: "usageByCause responses",
     CapturePolicy._request_apart: "modelRequest",
+    lambda policy, key, value: policy.labels(value): "labels",
 }
 _CHECKS = {key: check for check, keys in _KEYS.items() for key in keys.split()}
 

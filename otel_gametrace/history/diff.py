@@ -72,7 +72,7 @@ class _Side:
                     self.changes += changes
                 if now.tick == _NO_TICK and changes != []:
                     following = now._replace(step=now.step + 1)
-            elif isinstance(item, Entry) and item.kind != kinds.CHECKPOINT:
+            elif isinstance(item, Entry) and item.kind not in (kinds.CHECKPOINT, kinds.SCORE):
                 following = self._moment_of(item, now)
             if following != now:
                 yield (now := following)

@@ -4,8 +4,10 @@ It serves both the SDK spans of a running game and the spans that are made from 
 works on details alone. docs/spans.md lists the result; the names are part of format 1.
 """
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from otel_gametrace.content.capture import name_or_digest
 from otel_gametrace.journal.entry import Entry, Event
 from otel_gametrace.journal.values import dump_value
 from otel_gametrace.models.messages import as_text, input_messages, output_messages
@@ -23,6 +25,13 @@ FINISH_REASONS = "gen_ai.response.finish_reasons"
 INPUT_MESSAGES = "gen_ai.input.messages"
 OUTPUT_MESSAGES = "gen_ai.output.messages"
 
+# These two are followed by the label's key, and by the score's name.
+LABEL_PREFIX = "gametrace.label."
+SCORE_PREFIX = "gametrace.score."
+UNKNOWN_SCORE = "unknown"
+# An SDK drops a span's attributes past 128.
+_MAX_RUN_SCORES = 32
+
 # A stored line travels as span events, in pieces that are too short for any backend to cut.
 LINE_EVENT = "gametrace.entry"
 LINE_SEQUENCE = "gametrace.entry.sequence"
@@ -34,6 +43,7 @@ LINE_PIECES = "gametrace.entry.pieces"
 # Attributes are for looking and searching. The record keeps every value whole.
 MAX_TEXT_CHARACTERS = 500
 _MAX_REASONS = 16
+_EVALUATION = "gen_ai.evaluation."
 
 Attributes = dict[str, Any]
 # Key in the details -> attribute, or the same again for a nested object.
@@ -140,6 +150,8 @@ TIMING = Convention(
     },
     {},
 )
+# For a score that its run's span cannot take.
+SCORE = Convention("score", "", {}, {})
 
 
 def identity_attributes(origin: Event | Entry, recording_id: str) -> Attributes:
@@ -154,8 +166,10 @@ def identity_attributes(origin: Event | Entry, recording_id: str) -> Attributes:
 
 def start_attributes(convention: Convention, identity: Attributes) -> Attributes:
     attributes = identity.copy()
-    if convention is not MUTATION and convention is not TIMING:
+    if convention in (RUN, MODEL_CALL, TOOL_CALL):
         attributes["gen_ai.operation.name"] = convention.operation
+    elif convention is SCORE:
+        attributes.pop(IDENTITY["input_id"], None)  # It would pass for a run.
     if convention is RUN and (actor := identity.get(IDENTITY["actor_id"])):
         attributes[RUN.subject] = actor
     if convention in (RUN, MODEL_CALL) and (session := identity.get(IDENTITY["session_id"])):
@@ -182,6 +196,27 @@ def add_details(
                 attributes[attribute] = span_text(dump_value(details[key]).decode())
                 _add_content(attributes, convention, key, details)
     return attributes
+
+
+def label_attributes(labels: Details) -> Attributes:
+    return {_key(LABEL_PREFIX, key): _label_value(value) for key, value in labels.items()}
+
+
+def score_attribute(name: str | None, value: float | None) -> Attributes:
+    return {_key(SCORE_PREFIX, name or ""): UNKNOWN_SCORE if value is None else value}
+
+
+def fits_on_run(name: str | None, earlier: Collection[str | None]) -> bool:
+    """Whether the span of an open run, which has scores with these names, can take this one."""
+    return name not in earlier and len(earlier) < _MAX_RUN_SCORES
+
+
+def evaluation_event(name: str | None, value: float | None) -> tuple[str, Attributes]:
+    """The name and the attributes of the GenAI conventions' event for a score."""
+    result = (
+        {ERROR_TYPE: "_OTHER"} if value is None else {_EVALUATION + "score.value": float(value)}
+    )
+    return _EVALUATION + "result", {_EVALUATION + "name": _key("", name or "")} | result
 
 
 def late_reply_attributes(identity: Attributes, reply: object) -> Attributes:
@@ -222,6 +257,17 @@ def span_text(text: str) -> str:
     if len(text) > MAX_TEXT_CHARACTERS:
         text = text[: MAX_TEXT_CHARACTERS - 1] + "…"
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _key(prefix: str, name: str) -> str:
+    return prefix + span_text(name_or_digest(name))
+
+
+def _label_value(value: object) -> object:
+    """An integer that is too large for OTLP, such as a seed, becomes text."""
+    return (
+        value if type(value) is bool or facts.number(value) is not None else span_text(str(value))
+    )
 
 
 def _add_reply(attributes: Attributes, details: Details) -> None:

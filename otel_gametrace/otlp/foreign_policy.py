@@ -71,6 +71,9 @@ _CONTENT = {
 
 _NUMBER_TYPES = {int, float, bool}
 _NUMBER_TEXT = re.compile(r"\d{1,18}(?:\.\d{1,18})?", re.ASCII)
+_SCORE_TEXT = re.compile(
+    rf"true|false|-?{_NUMBER_TEXT.pattern}(?:e-\d+)?", re.ASCII | re.IGNORECASE
+)
 _INDEX = re.compile(r"(?<=\.)\d+(?:\..*)?$")
 # Logging bridges put the whole message in an event's name.
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w.]{0,99}", re.ASCII)
@@ -155,6 +158,8 @@ class SpanPolicy:
     def _rule(self, key: str, event: str, of_tool: bool) -> _Rule:
         if key in _VERBATIM:
             return lambda value: value
+        if key.startswith(conventions.SCORE_PREFIX):
+            return _score
         if self.capture.redact and is_secret_name(key):
             return lambda value: None
         scrub = partial(self.capture.redacted, name=key)
@@ -213,6 +218,13 @@ def _number(value: Any) -> Any:
         return value
     short = isinstance(value, list | tuple) and len(value) <= MAX_NUMBERS
     return list(value) if short and _NUMBER_TYPES.issuperset(map(type, value)) else None
+
+
+def _score(value: Any) -> Any:
+    """A score is never left out, and never content. An exporter may have made text of it."""
+    if isinstance(value, int | float) or (type(value) is str and _SCORE_TEXT.fullmatch(value)):
+        return value
+    return conventions.UNKNOWN_SCORE
 
 
 def _numeric(value: Any) -> Any:

@@ -28,6 +28,7 @@ from otel_gametrace.runs.model import (
     ModelCall,
     Part,
     Run,
+    Score,
     Timing,
     ToolCall,
     WorldChange,
@@ -71,9 +72,9 @@ class OutgoingSpan(Struct, gc=False):
     error: str | None = None
     # Trace id and span id.
     links: Sequence[tuple[str, str]] = ()
+    events: Sequence[tuple[str, int, Attributes]] = ()
     # Only other programs' spans set the remaining fields.
     scope: tuple[str, str] = (conventions.SCOPE, "")
-    events: Sequence[tuple[str, int, Attributes]] = ()
     is_ok: bool = False
     dropped_attributes: int = 0
 
@@ -255,6 +256,13 @@ MAX_TRACE_BYTES = 4_500_000
 # A span id that an engine has given twice is noticed among this many latest spans.
 _REMEMBERED_PARTS = 1024
 
+
+class _ScorePart(Part, kw_only=True):
+    """A score that gets a span of its own."""
+
+    score: Score
+
+
 _NO_SERVICE = "unknown_service"
 _CONVENTIONS = {
     Run: conventions.RUN,
@@ -262,6 +270,7 @@ _CONVENTIONS = {
     ToolCall: conventions.TOOL_CALL,
     WorldChange: conventions.MUTATION,
     Timing: conventions.TIMING,
+    _ScorePart: conventions.SCORE,
 }
 
 
@@ -311,6 +320,8 @@ class SpanMapper:
         if kind in kinds.TIMINGS:
             owner = timing_of(entry, owner, assembler.recording_id)
             assembler.finished.append(owner)
+        elif kind == kinds.SCORE and (part := self._score_apart(entry)) is not None:
+            assembler.finished.append(owner := part)
         if owner is not None and not self._lean:
             self._attach_line(entry, owner)
         if assembler.finished:
@@ -341,6 +352,18 @@ class SpanMapper:
         if str(span.resource.get("service.name", _NO_SERVICE)).startswith(_NO_SERVICE):
             span.resource = self._resource
         self._ready.append(span)
+
+    def _score_apart(self, entry: Entry) -> _ScorePart | None:
+        """Leaves in a run's `scores` only those that its own span takes."""
+        run = self._assembler.latest_run
+        score = run.scores.pop() if run else self._assembler.score_outside(entry)
+        if run and conventions.fits_on_run(score.name, [each.name for each in run.scores]):
+            run.scores.append(score)
+            return None
+        trace_id, span_id = derived_ids(self._assembler.recording_id, entry, "score")
+        trace_id, parent_id = (run.trace_id, run.span_id) if run else (trace_id, None)
+        now = entry.time_ns
+        return _ScorePart(entry, {}, trace_id, span_id, parent_id, now, now, {}, score=score)
 
     def _send_routed_reply(self, entry: Entry) -> None:
         """CoreAI logs a reply's text only after its run, so that gets a span of its own."""
@@ -448,6 +471,17 @@ class SpanMapper:
         if type(part) is ModelCall and part.first_token_ns is not None:
             waited = max(0, part.first_token_ns - part.start_ns)
             attributes[conventions.FIRST_CHUNK_SECONDS] = waited / 1e9
+        scores, events = list[Score](), []
+        if type(part) is Run:
+            attributes |= conventions.label_attributes(part.labels)
+            scores = part.scores
+        elif type(part) is _ScorePart:
+            attributes |= conventions.label_attributes(part.score.labels)
+            scores = [part.score]
+        for score in scores:
+            attributes |= conventions.score_attribute(score.name, score.value)
+            name, said = conventions.evaluation_event(score.name, score.value)
+            events.append((name, score.entry.time_ns, said))
         if part.unfinished:
             attributes[conventions.UNFINISHED] = True
         error = part.error or ("unfinished" if part.unfinished else None)
@@ -466,10 +500,11 @@ class SpanMapper:
             attributes,
             self._resource,
             payload.pieces,
-            payload.size + estimated_size(attributes),
+            payload.size + estimated_size(attributes) + 2 * EVENT_BYTES * len(events),
             "client" if type(part) is ModelCall else "internal",
             error,
             _caller_of(part),
+            events=events,
         )
 
 

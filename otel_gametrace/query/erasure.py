@@ -319,9 +319,7 @@ class _Survey:
             details, named = entry.details(), self.files[reader.path]
             named.sequences = range(named.sequences.start or entry.sequence, entry.sequence + 2)
             owner = owners.add(entry, details, self.integrity.header)
-            for key, value in owner.labels:
-                if value is not None:
-                    matches.sessions[key] |= owner.sessions
+            self._note_labels(owner)
             digest = content_file.digest_of(entry) if self.integrity.is_erasable else None
             if digest is not None:
                 named.digests[entry.sequence] = digest
@@ -337,7 +335,13 @@ class _Survey:
             else:
                 self._judge(reader.path, entry.sequence, place, owner)
         for path, sequence, place, span, owner in spans:
-            self._judge(path, sequence, place, owners.of_span(span, owner))
+            self._note_labels(owner := owners.of_span(span, owner))
+            self._judge(path, sequence, place, owner)
+
+    def _note_labels(self, owner: Owner) -> None:
+        for key, value in owner.labels:
+            if value is not None:
+                self._matches.sessions[key] |= owner.sessions
 
     def _has_content(self, entry: Entry, details: Details) -> bool:
         header = self.integrity.header

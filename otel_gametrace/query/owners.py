@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import NamedTuple
 
 from otel_gametrace.errors import InvalidInputError
@@ -36,6 +37,7 @@ class Owners:
     A span is in the session that the game has stated for it or for the nearest span around it, or
     else in those that a framework has. A span with neither is in the sessions of the spans that
     are nearest to it, since it may repeat their content. The same goes for a run's labels.
+    Labels in span attributes hold for the span and for those inside it, and the innermost win.
     """
 
     def __init__(self, labels: Sequence[tuple[str, str]]) -> None:
@@ -45,6 +47,9 @@ class Owners:
         self._parents: dict[SpanKey, SpanKey] = {}
         self._stated: dict[SpanKey, Owner] = {}
         self._by_framework: dict[SpanKey, str] = {}
+        # The labels on each span or run that has any, and those on its resource.
+        self._on_spans: dict[SpanKey, frozenset[Label]] = {}
+        self._on_resources: dict[SpanKey, frozenset[Label]] = {}
         self._below: defaultdict[SpanKey, set[Owner]] | None = None
 
     def add_carried(self, carried: Source) -> None:
@@ -72,17 +77,22 @@ class Owners:
             identity = node.context.session_id, node.context.actor_id, node.context.input_id
             if node.session is not None:
                 self._by_framework[key] = node.session
+            if labels := self._picked(node.labels):
+                self._on_spans[key] = labels
+            if labels := self._picked(node.resource_labels):
+                self._on_resources[key] = labels
         elif entry.kind == kinds.INPUT_RECEIVED:
             started = Owner(labels=self._picked(section(details, "labels")))
             self._runs |= dict.fromkeys(run_keys(entry.trace_id, identity), started)
+            if started.labels and entry.span_id is not None:
+                self._on_spans[key] = started.labels
             if caller := section(details, "caller"):
                 parent = text(caller.get("traceId")), text(caller.get("spanId"))
         sessions = frozenset(filter(None, identity[:1]))
         runs = map(self._runs.get, run_keys(entry.trace_id, identity))
         run = next(filter(None, runs), Owner(is_cut_off=is_ours and identity[2] is not None))
         of_launch = self._picked(section(header, "labels"))
-        labels = run.labels.union(it for it in of_launch if it[0] not in dict(run.labels))
-        owner = Owner(sessions, labels, run.is_cut_off)
+        owner = Owner(sessions, _on_top(of_launch, run.labels), run.is_cut_off)
         if entry.span_id is not None and entry.kind in _STARTS:
             self._parents[key] = parent
             if sessions:
@@ -101,14 +111,17 @@ class Owners:
                     self._below[above].add(owner)
         near = next(filter(None, map(self._below.get, self._path(key))), ())
         sessions = own.sessions.union(*(each.sessions for each in near))
-        labels = own.labels.union(*(each.labels for each in near))
+        labels = found.labels.union(*(each.labels for each in near))
         return Owner(sessions, labels, any(each.is_cut_off for each in (own, *near)))
 
     def _from_around(self, key: SpanKey, own: Owner) -> Owner:
         path = self._path(key)
         stated = next(filter(None, map(self._stated.get, path)), None)
         named = frozenset(filter(None, map(self._by_framework.get, path)))
-        return stated or own._replace(sessions=named)
+        owner = stated or own._replace(sessions=named)
+        layers = (self._on_spans.get(each, frozenset()) for each in reversed(path))
+        labels = _on_top(owner.labels, self._on_resources.get(key, frozenset()))
+        return owner._replace(labels=reduce(_on_top, layers, labels))
 
     def _path(self, key: SpanKey) -> list[SpanKey]:
         """A span, each that is around it, and at last their trace."""
@@ -127,6 +140,10 @@ class Owners:
 
 # The first entries of the work that spans may lie in.
 _STARTS = kinds.FOREIGN | {kinds.INPUT_RECEIVED, kinds.MODEL_REQUESTED, kinds.TOOL_STARTED}
+
+
+def _on_top(lower: frozenset[Label], upper: frozenset[Label]) -> frozenset[Label]:
+    return upper.union(it for it in lower if it[0] not in dict(upper))
 
 
 def _is_same(label: object, typed: str) -> bool:

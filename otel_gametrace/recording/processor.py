@@ -74,7 +74,8 @@ class GameTraceSpanProcessor(SpanProcessor):
             export = signing_key = None  # Its record must never pass for a game that was played.
         signer = None if signing_key is None else SigningKey.load(signing_key)
         policy = SpanPolicy(capture, keep, redact)
-        header |= known(labels=policy.capture.labels(labels))
+        self._labels = policy.capture.labels(labels)
+        header |= known(labels=self._labels)
         self._export = None
         if export:
             from otel_gametrace.recording.background import BackgroundExport

@@ -62,7 +62,8 @@ class Recorder(Block):
         self.processor = processor
         sink = processor._sink
         sink.measure(meter_provider)
-        tracing = Tracing(tracer_provider, processor.recording_id, not sink.capture.erasable)
+        content = not sink.capture.erasable
+        tracing = Tracing(tracer_provider, processor.recording_id, content, processor._labels)
         if is_watched(world):
             from otel_gametrace.recording.watching import WatchRecorder
 
@@ -181,7 +182,9 @@ class Recorder(Block):
         `name` and `value` are as in `Run.score`. `session`, `actor` and `tick` say what it is of.
         """
         sink, origin = self._context.sink, self._origin(session, actor, tick)
-        sink.write(replace(origin, kind=kinds.SCORE, details=sink.capture.score(name, value)))
+        score = sink.capture.score(name, value)
+        sink.write(replace(origin, kind=kinds.SCORE, details=score))
+        self._context.tracing.score_apart(origin, score, {})
 
     def observe(self, *, tick: int | None = None) -> None:
         """Look at a watched world now, and record what has changed as of `tick`.

@@ -40,6 +40,8 @@ class Run(Scope):
         self._next_turn, self._next_call = itertools.count(1), itertools.count(1)
         self._turn = self._tool_calls = 0
         self._responses: list[Details] = []
+        # The names of the scores that are on its span.
+        self._scored: list[str | None] = []
         self._status = "Completed"
         # What the last entry says beside the status and the totals.
         self._closed: Details = {}
@@ -222,7 +224,14 @@ class Run(Scope):
         `value` is a number, or a truth value, which counts as 1 or 0. Anything else is recorded as
         unknown, and fails the rules on `name`. Scores are kept whatever `capture` says.
         """
-        self._write(kinds.SCORE, self._capture.score(name, value))
+        score, tracing = self._capture.score(name, value), self._recorder.tracing
+        self._write(kinds.SCORE, score)
+        if not self._ended and conventions.fits_on_run(score["name"], self._scored):
+            self._scored.append(score["name"])
+            tracing.score(self._span, score)
+        else:
+            parent = None if self._ended else self._span
+            tracing.score_apart(self._origin, score, self._opened.get("labels", {}), parent)
 
     def fail(
         self,

@@ -20,13 +20,18 @@ _NO_PARENT = Context()
 class Tracing:
     """Without a provider of the user's, no processor sees the spans, so they get no attributes.
 
-    Without `content`, they get none of that, since a backend could not erase it.
+    Without `content`, they get none of that, since a backend could not erase it. `labels` are
+    those of the launch.
     """
 
     def __init__(
-        self, provider: sdk.TracerProvider | None, recording_id: str, content: bool = True
+        self,
+        provider: sdk.TracerProvider | None,
+        recording_id: str,
+        content: bool = True,
+        labels: Details | None = None,
     ) -> None:
-        self._content = content
+        self._content, self._labels = content, labels or {}
         self.observed = provider is not None
         self._recording_id = recording_id
         provider = provider or sdk.TracerProvider(shutdown_on_exit=False)
@@ -61,6 +66,8 @@ class Tracing:
             identity = conventions.identity_attributes(origin, self._recording_id)
             attributes = conventions.start_attributes(convention, identity)
             conventions.add_details(attributes, convention, details, content=self._content)
+            if convention in (conventions.RUN, conventions.SCORE):
+                attributes |= conventions.label_attributes(self._labels | details.get("labels", {}))
         span = self._tracer.start_span(
             conventions.span_name(convention, attributes),
             _NO_PARENT if parent is None else trace.set_span_in_context(parent, _NO_PARENT),
@@ -73,6 +80,21 @@ class Tracing:
             trace_id = above.trace_id or _IDS.generate_trace_id()
             return NonRecordingSpan(SpanContext(trace_id, _IDS.generate_span_id(), False))
         return span
+
+    def score(self, span: Span, score: Details) -> None:
+        if self.observed:
+            span.set_attributes(conventions.score_attribute(**score))
+            span.add_event(*conventions.evaluation_event(**score))
+
+    def score_apart(
+        self, origin: Event, score: Details, labels: Details, parent: Span | None = None
+    ) -> None:
+        """Makes a span for a score that no run's span can take."""
+        if self.observed:
+            self.score(
+                span := self.start(conventions.SCORE, origin, {"labels": labels}, parent), score
+            )
+            span.end()
 
     def end(self, span: Span, convention: Convention, details: Details, error: str | None) -> None:
         if self.observed and span.is_recording():

@@ -38,7 +38,7 @@ from otel_gametrace.world.base import world_hash
 RUN, TOOL, MUTATION, VALUE = "run", "tool call", "mutation", "remembered value"
 REQUEST, ANSWER, END, TICK = "model call", "answer", "end", "tick"
 
-_NOT_THE_GAMES = ("otel.", "world.", "policy.", kinds.REMEMBERED)
+_NOT_THE_GAMES = ("otel.", "world.", "policy.", kinds.REMEMBERED, kinds.SCORE)
 _FATES = {ERASED: "was erased.", MISSING: "is missing. Put the record's .content file beside it."}
 _ADVICE = 'Record the game again with capture="inputs,results".'
 _NOT_HEARD = (

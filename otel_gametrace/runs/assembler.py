@@ -223,6 +223,8 @@ class Assembler:
 def _score_of(entry: Entry, labels: Details) -> Score:
     details = entry.details()
     name, value = facts.text(details.get("name")), facts.score(details.get("value"))
+    # A span outside any run gives its labels to its own entries.
+    labels = labels | facts.labels_in(details) if "labels" in details else labels
     return Score(entry, name or None, value, labels)
 
 
@@ -240,6 +242,7 @@ def assemble(entries: Iterable[Entry]) -> Iterator[Part]:
 
 _Call = TypeVar("_Call", ModelCall, ToolCall)
 _pick_stream_event = details_picker("streamEvent")
+_pick_labels = details_picker("labels")
 _WITHIN_TOOL = {
     kinds.TOOL_PROGRESSED,
     kinds.TOOL_REPEATED,
@@ -264,10 +267,11 @@ class OpenRun:
         self._askers: dict[str | None, ModelCall] = {}
 
     @classmethod
-    def around(cls, entry: Entry, source: str | None) -> OpenRun:
+    def around(cls, entry: Entry, assembler: Assembler) -> OpenRun:
         """A stand-in for a run, with no input, around a call that was made outside any."""
         first, now = replace(entry, input_id=None), entry.time_ns
-        run = Run(first, {}, entry.trace_id or "", "", None, now, now, {}, source=source)
+        run = Run(first, {}, entry.trace_id or "", "", None, now, now, {}, source=assembler.source)
+        run.labels = assembler.labels | facts.labels_in(_pick_labels(entry))
         return cls(run, Assembler())
 
     @classmethod

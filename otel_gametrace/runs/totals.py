@@ -208,7 +208,7 @@ class RunReader:
         if entry.kind == kinds.SCORE:
             self._count_score(self.assembler.score_outside(entry))
         elif entry.kind == kinds.UNREAD:
-            stand_in = OpenRun.around(entry, self.assembler.source).run
+            stand_in = OpenRun.around(entry, self.assembler).run
             stand_in.notes.append(entry)
             self._count(stand_in)
         elif entry.input_id and self.assembler.source == facts.OPENGAMEAGENT:
@@ -255,7 +255,7 @@ class RunReader:
             is_lone_reply = entry.kind == kinds.MESSAGE_ENDED and entry.input_id is None
             if entry.kind not in (kinds.MODEL_REQUESTED, kinds.TOOL_STARTED) and not is_lone_reply:
                 return
-            self._outside[key] = OpenRun.around(entry, self.assembler.source)
+            self._outside[key] = OpenRun.around(entry, self.assembler)
         current = self._outside[key]
         current.call_for(entry)
         if not current.has_open_calls:

@@ -29,7 +29,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19gametrace/v1/events.proto\x12\x0cgametrace.v1\x1a\x1cgoogle/protobuf/struct.proto\"F\n\rRecordRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\x12#\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.gametrace.v1.Event\"Y\n\x0eRecordResponse\x12\x14\n\x0crecording_id\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0c\n\x04hash\x18\x03 \x01(\t\x12\x11\n\tduplicate\x18\x04 \x01(\x08\"\xc7\x05\n\x05\x45vent\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x10\n\x08\x61\x63tor_id\x18\x02 \x01(\t\x12\x10\n\x08input_id\x18\x03 \x01(\t\x12\x13\n\x0btimeline_id\x18\x04 \x01(\t\x12\x11\n\x04tick\x18\x05 \x01(\x03H\x01\x88\x01\x01\x12\x15\n\rcalendar_json\x18\x06 \x01(\t\x12\x1d\n\x15operational_timestamp\x18\x07 \x01(\t\x12/\n\x0brun_started\x18\x10 \x01(\x0b\x32\x18.gametrace.v1.RunStartedH\x00\x12+\n\trun_ended\x18\x11 \x01(\x0b\x32\x16.gametrace.v1.RunEndedH\x00\x12<\n\x12model_call_started\x18\x12 \x01(\x0b\x32\x1e.gametrace.v1.ModelCallStartedH\x00\x12/\n\x0b\x66irst_token\x18\x13 \x01(\x0b\x32\x18.gametrace.v1.FirstTokenH\x00\x12\x38\n\x10model_call_ended\x18\x14 \x01(\x0b\x32\x1c.gametrace.v1.ModelCallEndedH\x00\x12\x31\n\x0ctool_started\x18\x15 \x01(\x0b\x32\x19.gametrace.v1.ToolStartedH\x00\x12-\n\ntool_ended\x18\x16 \x01(\x0b\x32\x17.gametrace.v1.ToolEndedH\x00\x12*\n\x08mutation\x18\x17 \x01(\x0b\x32\x16.gametrace.v1.MutationH\x00\x12*\n\x08snapshot\x18\x18 \x01(\x0b\x32\x16.gametrace.v1.SnapshotH\x00\x12.\n\ncheckpoint\x18\x19 \x01(\x0b\x32\x18.gametrace.v1.CheckpointH\x00\x12&\n\x06\x63ustom\x18\x1a \x01(\x0b\x32\x14.gametrace.v1.CustomH\x00\x42\x06\n\x04\x62odyB\x07\n\x05_tick\"m\n\nRunStarted\x12\x12\n\ninput_type\x18\x01 \x01(\t\x12\'\n\x05input\x18\x02 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x14\n\ninput_json\x18\x03 \x01(\tH\x00\x42\x0c\n\ninput_form\"2\n\x08RunEnded\x12&\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x15.gametrace.v1.Failure\"(\n\x07\x46\x61ilure\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x97\x01\n\x10ModelCallStarted\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12\x10\n\x08provider\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\x12*\n\x08messages\x18\x04 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x17\n\rmessages_json\x18\x05 \x01(\tH\x00\x42\x0f\n\rmessages_form\"\x1a\n\nFirstToken\x12\x0c\n\x04turn\x18\x01 \x01(\r\"\x80\x02\n\x0eModelCallEnded\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12\"\n\x05usage\x18\x02 \x01(\x0b\x32\x13.gametrace.v1.Usage\x12\x16\n\x0eresponse_model\x18\x03 \x01(\t\x12\x13\n\x0bstop_reason\x18\x04 \x01(\t\x12&\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32\x15.gametrace.v1.Failure\x12(\n\x06result\x18\x06 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x15\n\x0bresult_json\x18\x07 \x01(\tH\x00\x12\x17\n\x0frequested_tools\x18\x08 \x03(\tB\r\n\x0bresult_form\"\x9f\x02\n\x05Usage\x12\x19\n\x0cinput_tokens\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\routput_tokens\x18\x02 \x01(\x04H\x01\x88\x01\x01\x12\x1e\n\x11\x63\x61\x63he_read_tokens\x18\x03 \x01(\x04H\x02\x88\x01\x01\x12\x1f\n\x12\x63\x61\x63he_write_tokens\x18\x04 \x01(\x04H\x03\x88\x01\x01\x12\x1d\n\x10reasoning_tokens\x18\x05 \x01(\x04H\x04\x88\x01\x01\x12\x11\n\x04\x63ost\x18\x06 \x01(\x01H\x05\x88\x01\x01\x42\x0f\n\r_input_tokensB\x10\n\x0e_output_tokensB\x14\n\x12_cache_read_tokensB\x15\n\x13_cache_write_tokensB\x13\n\x11_reasoning_tokensB\x07\n\x05_cost\"\x8a\x01\n\x0bToolStarted\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x14\n\x0ctool_call_id\x18\x02 \x01(\t\x12+\n\targuments\x18\x03 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x18\n\x0e\x61rguments_json\x18\x04 \x01(\tH\x00\x42\x10\n\x0e\x61rguments_form\"\xa7\x01\n\tToolEnded\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x14\n\x0ctool_call_id\x18\x02 \x01(\t\x12&\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x15.gametrace.v1.Failure\x12(\n\x06result\x18\x04 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x15\n\x0bresult_json\x18\x05 \x01(\tH\x00\x42\r\n\x0bresult_form\"\xb5\x01\n\x08Mutation\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12)\n\x07payload\x18\x03 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x16\n\x0cpayload_json\x18\x04 \x01(\tH\x00\x12\x0e\n\x06status\x18\x05 \x01(\t\x12\x0c\n\x04tool\x18\x06 \x01(\t\x12\x14\n\x0ctool_call_id\x18\x07 \x01(\tB\x0e\n\x0cpayload_form\"W\n\x08Snapshot\x12\'\n\x05state\x18\x01 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x14\n\nstate_json\x18\x02 \x01(\tH\x00\x42\x0c\n\nstate_form\"g\n\nCheckpoint\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12\'\n\x05state\x18\x02 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x14\n\nstate_json\x18\x03 \x01(\tH\x00\x42\x0c\n\nstate_form\"i\n\x06\x43ustom\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12)\n\x07\x64\x65tails\x18\x02 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x16\n\x0c\x64\x65tails_json\x18\x03 \x01(\tH\x00\x42\x0e\n\x0c\x64\x65tails_form2S\n\x0c\x45ventService\x12\x43\n\x06Record\x12\x1b.gametrace.v1.RecordRequest\x1a\x1c.gametrace.v1.RecordResponseB\x0f\xaa\x02\x0cGameTrace.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19gametrace/v1/events.proto\x12\x0cgametrace.v1\x1a\x1cgoogle/protobuf/struct.proto\"F\n\rRecordRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\x12#\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.gametrace.v1.Event\"Y\n\x0eRecordResponse\x12\x14\n\x0crecording_id\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0c\n\x04hash\x18\x03 \x01(\t\x12\x11\n\tduplicate\x18\x04 \x01(\x08\"\xed\x05\n\x05\x45vent\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x10\n\x08\x61\x63tor_id\x18\x02 \x01(\t\x12\x10\n\x08input_id\x18\x03 \x01(\t\x12\x13\n\x0btimeline_id\x18\x04 \x01(\t\x12\x11\n\x04tick\x18\x05 \x01(\x03H\x01\x88\x01\x01\x12\x15\n\rcalendar_json\x18\x06 \x01(\t\x12\x1d\n\x15operational_timestamp\x18\x07 \x01(\t\x12/\n\x0brun_started\x18\x10 \x01(\x0b\x32\x18.gametrace.v1.RunStartedH\x00\x12+\n\trun_ended\x18\x11 \x01(\x0b\x32\x16.gametrace.v1.RunEndedH\x00\x12<\n\x12model_call_started\x18\x12 \x01(\x0b\x32\x1e.gametrace.v1.ModelCallStartedH\x00\x12/\n\x0b\x66irst_token\x18\x13 \x01(\x0b\x32\x18.gametrace.v1.FirstTokenH\x00\x12\x38\n\x10model_call_ended\x18\x14 \x01(\x0b\x32\x1c.gametrace.v1.ModelCallEndedH\x00\x12\x31\n\x0ctool_started\x18\x15 \x01(\x0b\x32\x19.gametrace.v1.ToolStartedH\x00\x12-\n\ntool_ended\x18\x16 \x01(\x0b\x32\x17.gametrace.v1.ToolEndedH\x00\x12*\n\x08mutation\x18\x17 \x01(\x0b\x32\x16.gametrace.v1.MutationH\x00\x12*\n\x08snapshot\x18\x18 \x01(\x0b\x32\x16.gametrace.v1.SnapshotH\x00\x12.\n\ncheckpoint\x18\x19 \x01(\x0b\x32\x18.gametrace.v1.CheckpointH\x00\x12&\n\x06\x63ustom\x18\x1a \x01(\x0b\x32\x14.gametrace.v1.CustomH\x00\x12$\n\x05score\x18\x1b \x01(\x0b\x32\x13.gametrace.v1.ScoreH\x00\x42\x06\n\x04\x62odyB\x07\n\x05_tick\"\xbd\x01\n\nRunStarted\x12\x12\n\ninput_type\x18\x01 \x01(\t\x12\'\n\x05input\x18\x02 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x14\n\ninput_json\x18\x03 \x01(\tH\x00\x12(\n\x06labels\x18\x04 \x01(\x0b\x32\x16.google.protobuf.ValueH\x01\x12\x15\n\x0blabels_json\x18\x05 \x01(\tH\x01\x42\x0c\n\ninput_formB\r\n\x0blabels_form\"2\n\x08RunEnded\x12&\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x15.gametrace.v1.Failure\"(\n\x07\x46\x61ilure\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x97\x01\n\x10ModelCallStarted\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12\x10\n\x08provider\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\x12*\n\x08messages\x18\x04 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x17\n\rmessages_json\x18\x05 \x01(\tH\x00\x42\x0f\n\rmessages_form\"\x1a\n\nFirstToken\x12\x0c\n\x04turn\x18\x01 \x01(\r\"\x80\x02\n\x0eModelCallEnded\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12\"\n\x05usage\x18\x02 \x01(\x0b\x32\x13.gametrace.v1.Usage\x12\x16\n\x0eresponse_model\x18\x03 \x01(\t\x12\x13\n\x0bstop_reason\x18\x04 \x01(\t\x12&\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32\x15.gametrace.v1.Failure\x12(\n\x06result\x18\x06 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x15\n\x0bresult_json\x18\x07 \x01(\tH\x00\x12\x17\n\x0frequested_tools\x18\x08 \x03(\tB\r\n\x0bresult_form\"\x9f\x02\n\x05Usage\x12\x19\n\x0cinput_tokens\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\routput_tokens\x18\x02 \x01(\x04H\x01\x88\x01\x01\x12\x1e\n\x11\x63\x61\x63he_read_tokens\x18\x03 \x01(\x04H\x02\x88\x01\x01\x12\x1f\n\x12\x63\x61\x63he_write_tokens\x18\x04 \x01(\x04H\x03\x88\x01\x01\x12\x1d\n\x10reasoning_tokens\x18\x05 \x01(\x04H\x04\x88\x01\x01\x12\x11\n\x04\x63ost\x18\x06 \x01(\x01H\x05\x88\x01\x01\x42\x0f\n\r_input_tokensB\x10\n\x0e_output_tokensB\x14\n\x12_cache_read_tokensB\x15\n\x13_cache_write_tokensB\x13\n\x11_reasoning_tokensB\x07\n\x05_cost\"\x8a\x01\n\x0bToolStarted\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x14\n\x0ctool_call_id\x18\x02 \x01(\t\x12+\n\targuments\x18\x03 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x18\n\x0e\x61rguments_json\x18\x04 \x01(\tH\x00\x42\x10\n\x0e\x61rguments_form\"\xa7\x01\n\tToolEnded\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x14\n\x0ctool_call_id\x18\x02 \x01(\t\x12&\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x15.gametrace.v1.Failure\x12(\n\x06result\x18\x04 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x15\n\x0bresult_json\x18\x05 \x01(\tH\x00\x42\r\n\x0bresult_form\"\xb5\x01\n\x08Mutation\x12\x14\n\x0coperation_id\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12)\n\x07payload\x18\x03 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x16\n\x0cpayload_json\x18\x04 \x01(\tH\x00\x12\x0e\n\x06status\x18\x05 \x01(\t\x12\x0c\n\x04tool\x18\x06 \x01(\t\x12\x14\n\x0ctool_call_id\x18\x07 \x01(\tB\x0e\n\x0cpayload_form\"W\n\x08Snapshot\x12\'\n\x05state\x18\x01 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x14\n\nstate_json\x18\x02 \x01(\tH\x00\x42\x0c\n\nstate_form\"g\n\nCheckpoint\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12\'\n\x05state\x18\x02 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x14\n\nstate_json\x18\x03 \x01(\tH\x00\x42\x0c\n\nstate_form\"b\n\x05Score\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x14\n\nvalue_json\x18\x03 \x01(\tH\x00\x42\x0c\n\nvalue_form\"i\n\x06\x43ustom\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12)\n\x07\x64\x65tails\x18\x02 \x01(\x0b\x32\x16.google.protobuf.ValueH\x00\x12\x16\n\x0c\x64\x65tails_json\x18\x03 \x01(\tH\x00\x42\x0e\n\x0c\x64\x65tails_form2S\n\x0c\x45ventService\x12\x43\n\x06Record\x12\x1b.gametrace.v1.RecordRequest\x1a\x1c.gametrace.v1.RecordResponseB\x0f\xaa\x02\x0cGameTrace.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,33 +42,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RECORDRESPONSE']._serialized_start=145
   _globals['_RECORDRESPONSE']._serialized_end=234
   _globals['_EVENT']._serialized_start=237
-  _globals['_EVENT']._serialized_end=948
-  _globals['_RUNSTARTED']._serialized_start=950
-  _globals['_RUNSTARTED']._serialized_end=1059
-  _globals['_RUNENDED']._serialized_start=1061
-  _globals['_RUNENDED']._serialized_end=1111
-  _globals['_FAILURE']._serialized_start=1113
-  _globals['_FAILURE']._serialized_end=1153
-  _globals['_MODELCALLSTARTED']._serialized_start=1156
-  _globals['_MODELCALLSTARTED']._serialized_end=1307
-  _globals['_FIRSTTOKEN']._serialized_start=1309
-  _globals['_FIRSTTOKEN']._serialized_end=1335
-  _globals['_MODELCALLENDED']._serialized_start=1338
-  _globals['_MODELCALLENDED']._serialized_end=1594
-  _globals['_USAGE']._serialized_start=1597
-  _globals['_USAGE']._serialized_end=1884
-  _globals['_TOOLSTARTED']._serialized_start=1887
-  _globals['_TOOLSTARTED']._serialized_end=2025
-  _globals['_TOOLENDED']._serialized_start=2028
-  _globals['_TOOLENDED']._serialized_end=2195
-  _globals['_MUTATION']._serialized_start=2198
-  _globals['_MUTATION']._serialized_end=2379
-  _globals['_SNAPSHOT']._serialized_start=2381
-  _globals['_SNAPSHOT']._serialized_end=2468
-  _globals['_CHECKPOINT']._serialized_start=2470
-  _globals['_CHECKPOINT']._serialized_end=2573
-  _globals['_CUSTOM']._serialized_start=2575
-  _globals['_CUSTOM']._serialized_end=2680
-  _globals['_EVENTSERVICE']._serialized_start=2682
-  _globals['_EVENTSERVICE']._serialized_end=2765
+  _globals['_EVENT']._serialized_end=986
+  _globals['_RUNSTARTED']._serialized_start=989
+  _globals['_RUNSTARTED']._serialized_end=1178
+  _globals['_RUNENDED']._serialized_start=1180
+  _globals['_RUNENDED']._serialized_end=1230
+  _globals['_FAILURE']._serialized_start=1232
+  _globals['_FAILURE']._serialized_end=1272
+  _globals['_MODELCALLSTARTED']._serialized_start=1275
+  _globals['_MODELCALLSTARTED']._serialized_end=1426
+  _globals['_FIRSTTOKEN']._serialized_start=1428
+  _globals['_FIRSTTOKEN']._serialized_end=1454
+  _globals['_MODELCALLENDED']._serialized_start=1457
+  _globals['_MODELCALLENDED']._serialized_end=1713
+  _globals['_USAGE']._serialized_start=1716
+  _globals['_USAGE']._serialized_end=2003
+  _globals['_TOOLSTARTED']._serialized_start=2006
+  _globals['_TOOLSTARTED']._serialized_end=2144
+  _globals['_TOOLENDED']._serialized_start=2147
+  _globals['_TOOLENDED']._serialized_end=2314
+  _globals['_MUTATION']._serialized_start=2317
+  _globals['_MUTATION']._serialized_end=2498
+  _globals['_SNAPSHOT']._serialized_start=2500
+  _globals['_SNAPSHOT']._serialized_end=2587
+  _globals['_CHECKPOINT']._serialized_start=2589
+  _globals['_CHECKPOINT']._serialized_end=2692
+  _globals['_SCORE']._serialized_start=2694
+  _globals['_SCORE']._serialized_end=2792
+  _globals['_CUSTOM']._serialized_start=2794
+  _globals['_CUSTOM']._serialized_end=2899
+  _globals['_EVENTSERVICE']._serialized_start=2901
+  _globals['_EVENTSERVICE']._serialized_end=2984
 # @@protoc_insertion_point(module_scope)

@@ -31,7 +31,7 @@ class RecordResponse(_message.Message):
     def __init__(self, recording_id: _Optional[str] = ..., sequence: _Optional[int] = ..., hash: _Optional[str] = ..., duplicate: bool = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("session_id", "actor_id", "input_id", "timeline_id", "tick", "calendar_json", "operational_timestamp", "run_started", "run_ended", "model_call_started", "first_token", "model_call_ended", "tool_started", "tool_ended", "mutation", "snapshot", "checkpoint", "custom")
+    __slots__ = ("session_id", "actor_id", "input_id", "timeline_id", "tick", "calendar_json", "operational_timestamp", "run_started", "run_ended", "model_call_started", "first_token", "model_call_ended", "tool_started", "tool_ended", "mutation", "snapshot", "checkpoint", "custom", "score")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
     INPUT_ID_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +50,7 @@ class Event(_message.Message):
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     CUSTOM_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     actor_id: str
     input_id: str
@@ -68,17 +69,22 @@ class Event(_message.Message):
     snapshot: Snapshot
     checkpoint: Checkpoint
     custom: Custom
-    def __init__(self, session_id: _Optional[str] = ..., actor_id: _Optional[str] = ..., input_id: _Optional[str] = ..., timeline_id: _Optional[str] = ..., tick: _Optional[int] = ..., calendar_json: _Optional[str] = ..., operational_timestamp: _Optional[str] = ..., run_started: _Optional[_Union[RunStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., model_call_started: _Optional[_Union[ModelCallStarted, _Mapping]] = ..., first_token: _Optional[_Union[FirstToken, _Mapping]] = ..., model_call_ended: _Optional[_Union[ModelCallEnded, _Mapping]] = ..., tool_started: _Optional[_Union[ToolStarted, _Mapping]] = ..., tool_ended: _Optional[_Union[ToolEnded, _Mapping]] = ..., mutation: _Optional[_Union[Mutation, _Mapping]] = ..., snapshot: _Optional[_Union[Snapshot, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., custom: _Optional[_Union[Custom, _Mapping]] = ...) -> None: ...
+    score: Score
+    def __init__(self, session_id: _Optional[str] = ..., actor_id: _Optional[str] = ..., input_id: _Optional[str] = ..., timeline_id: _Optional[str] = ..., tick: _Optional[int] = ..., calendar_json: _Optional[str] = ..., operational_timestamp: _Optional[str] = ..., run_started: _Optional[_Union[RunStarted, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., model_call_started: _Optional[_Union[ModelCallStarted, _Mapping]] = ..., first_token: _Optional[_Union[FirstToken, _Mapping]] = ..., model_call_ended: _Optional[_Union[ModelCallEnded, _Mapping]] = ..., tool_started: _Optional[_Union[ToolStarted, _Mapping]] = ..., tool_ended: _Optional[_Union[ToolEnded, _Mapping]] = ..., mutation: _Optional[_Union[Mutation, _Mapping]] = ..., snapshot: _Optional[_Union[Snapshot, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., custom: _Optional[_Union[Custom, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ...) -> None: ...
 
 class RunStarted(_message.Message):
-    __slots__ = ("input_type", "input", "input_json")
+    __slots__ = ("input_type", "input", "input_json", "labels", "labels_json")
     INPUT_TYPE_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     INPUT_JSON_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    LABELS_JSON_FIELD_NUMBER: _ClassVar[int]
     input_type: str
     input: _struct_pb2.Value
     input_json: str
-    def __init__(self, input_type: _Optional[str] = ..., input: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., input_json: _Optional[str] = ...) -> None: ...
+    labels: _struct_pb2.Value
+    labels_json: str
+    def __init__(self, input_type: _Optional[str] = ..., input: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., input_json: _Optional[str] = ..., labels: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., labels_json: _Optional[str] = ...) -> None: ...
 
 class RunEnded(_message.Message):
     __slots__ = ("failure",)
@@ -211,6 +217,16 @@ class Checkpoint(_message.Message):
     state: _struct_pb2.Value
     state_json: str
     def __init__(self, hash: _Optional[str] = ..., state: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., state_json: _Optional[str] = ...) -> None: ...
+
+class Score(_message.Message):
+    __slots__ = ("name", "value", "value_json")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    VALUE_JSON_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: _struct_pb2.Value
+    value_json: str
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., value_json: _Optional[str] = ...) -> None: ...
 
 class Custom(_message.Message):
     __slots__ = ("kind", "details", "details_json")

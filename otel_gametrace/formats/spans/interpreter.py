@@ -449,7 +449,10 @@ class Interpreter:
         parent = ParentRun(
             context, tree.head.trace_id, tree.head.parent_id, tree.head.segment, EARLIEST
         )
-        self._place(tree, lifecycle.call_drafts(tree), parent)
+        drafts = lifecycle.call_drafts(tree)
+        for draft in drafts if tree.labels else ():
+            draft.details["labels"] = tree.labels
+        self._place(tree, drafts, parent)
 
     def _place(self, tree: Tree, drafts: list[Draft], parent: ParentRun) -> None:
         mutations = [each for each in tree.with_role(Role.MUTATION) if not each.node.own]

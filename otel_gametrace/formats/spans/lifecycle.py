@@ -50,8 +50,12 @@ def context_of(tree: Tree) -> GameContext:
 
 
 def call_drafts(tree: Tree) -> list[Draft]:
-    """The calls that the record has no entries of its own for."""
-    drafts: list[Draft] = []
+    """The calls that the record has no entries of its own for, and the scores on spans."""
+    drafts = [
+        Draft(kinds.SCORE, {"name": name, "value": value}, node.end_ns or node.start_ns, node)
+        for node in tree.scored
+        for name, value in node.scores.items()
+    ]
     turn = 0
     calls = sorted(tree.with_role(Role.MODEL, Role.TOOL), key=lambda each: each.node.start_ns)
     for node in (each.node for each in calls if not each.node.own):
@@ -63,7 +67,12 @@ def call_drafts(tree: Tree) -> list[Draft]:
 
 def opening_drafts(tree: Tree) -> Iterator[Draft]:
     head, said = tree.head, tree.head.details.get
-    opened = build.run_started(said("type"), said("payload"), queue_ms=said("queueMilliseconds"))
+    opened = build.run_started(
+        said("type"),
+        said("payload"),
+        queue_ms=said("queueMilliseconds"),
+        labels=tree.labels or None,
+    )
     yield Draft(kinds.INPUT_RECEIVED, _absent(head, "payload") | opened, head.start_ns, head)
     if "route" in head.details:
         yield Draft(kinds.ROUTE_SELECTED, _picked(head.details, "route"), head.start_ns, head)

@@ -131,7 +131,7 @@ class LiveInterpreter(Interpreter):
         old, self._groups, held.arrived = held.node, None, monotonic()
         if node.own or (not old.own and node.end_ns is not None):
             held.node, held.is_open = node, False
-            said = [(each.role, each.context, each.session) for each in (old, node)]
+            said = [(each.role, each.context, each.session, each.labels) for each in (old, node)]
             if held.was_relied_on and said[0] != said[1]:
                 self._count_late(node)
         return held
@@ -253,7 +253,9 @@ class LiveInterpreter(Interpreter):
                 else:
                     super()._add_span(node, entry, None)
         for key, node in around.items():
-            self._store.add(replace(node, role=Role.OTHER, row=None, signs={}, usage=None))
+            self._store.add(
+                replace(node, role=Role.OTHER, row=None, signs={}, usage=None, scores={})
+            )
             if key in self._held:
                 self._held[key].was_relied_on = True
         for held in complete:

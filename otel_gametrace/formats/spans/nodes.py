@@ -85,6 +85,10 @@ class Node(Struct, eq=False):
     signs: dict[str, list[str]] = field(default_factory=dict)
     # If it has token counts without being a model call: the `details` that it would have as one.
     usage: Details | None = None
+    # The labels on the span itself, those on its resource, and its scores by their names.
+    labels: Details = field(default_factory=dict)
+    resource_labels: Details = field(default_factory=dict)
+    scores: dict[str, float | None] = field(default_factory=dict)
 
     def cover(self, role: Role) -> None:
         """Forgets the signs that a call of this role, inside it or around it, accounts for."""
@@ -130,6 +134,11 @@ def node_of(entry: Entry, details: Details) -> Node:
         _first(attributes, dialects.AGENT, _name),
         implied=implied,
         origin=(facts.text(details.get("scope")) or "", name),
+        labels=_labels(attributes),
+        resource_labels=_labels(facts.section(details, "resource")),
+        scores={
+            key: _score(it) for key, it in _under(conventions.SCORE_PREFIX, attributes).items()
+        },
     )
     if role is not Role.OTHER:
         node.failed, node.details = _read(role, node, details, attributes, _name(subject))
@@ -209,6 +218,23 @@ def _stated_context(attributes: Details) -> GameContext:
         for name, key in conventions.IDENTITY.items()
     }
     return GameContext(**stated)
+
+
+def _under(prefix: str, attributes: Details) -> Details:
+    return {key[len(prefix) :]: it for key, it in attributes.items() if key.startswith(prefix)}
+
+
+def _labels(attributes: Details) -> Details:
+    found = _under(conventions.LABEL_PREFIX, attributes)
+    return found and facts.labels_in({"labels": found})
+
+
+def _score(value: object) -> float | None:
+    """Also takes text, since backends and exporters change the types of values."""
+    with suppress(InvalidInputError):
+        if type(value) is str:
+            value = load_value(value.lower().encode(errors="replace"))
+    return facts.score(value)
 
 
 def _run(attributes: Details, subject: str | None) -> Details:

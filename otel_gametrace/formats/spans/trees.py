@@ -65,6 +65,10 @@ class Tree(Struct):
     plain: dict[str, Node] = field(default_factory=dict)
     # The span ids of the record's own model calls that it holds, or has a twin of.
     own_calls: list[str] = field(default_factory=list)
+    # The head's labels, with those that it inherits. Spans inside it add the keys that it lacks.
+    labels: Details = field(default_factory=dict)
+    # The spans that have scores.
+    scored: list[Node] = field(default_factory=list)
 
     @property
     def is_run(self) -> bool:
@@ -93,6 +97,8 @@ class _Level(Struct):
     tool: Member | None = None
     # Whether `tree` is complete once this level is.
     is_top: bool = False
+    # The labels of `node` and of the spans around it. The innermost win.
+    labels: Details = field(default_factory=dict)
     # The roles of the spans inside `node` so far, and the input tokens of those model calls.
     roles: set[Role] = field(default_factory=set)
     input_tokens: float = 0
@@ -131,8 +137,11 @@ class Forest:
         is_top = node.role is not Role.OTHER and (tree is None or _begins_anew(node, tree))
         node.context = node.context.completed_by(context)
         session = node.session or session
+        labels = level.labels | node.labels
         if is_top:
             tree, above, tool = Tree(node, session, found.since is not None), None, None
+        if tree is not None and (labels or node.resource_labels):
+            tree.labels = node.resource_labels | labels | tree.labels
         if tree is not None and node.role is not Role.OTHER:
             if above is not None and (above.node.role, node.role) == (Role.TOOL, Role.MODEL):
                 above.has_model_call = True
@@ -140,7 +149,7 @@ class Forest:
             tree.members.append(above)
             tool = above if node.role is Role.TOOL else tool
         children = self._store.children(found)
-        return _Level(children, node, node.context, session, tree, above, tool, is_top)
+        return _Level(children, node, node.context, session, tree, above, tool, is_top, labels)
 
 
 def _leave(node: Node, level: _Level, outer: _Level) -> Tree | None:
@@ -157,8 +166,11 @@ def _leave(node: Node, level: _Level, outer: _Level) -> Tree | None:
     if node.role is Role.OTHER and Role.MODEL in level.roles and stated > level.input_tokens:
         node.signs[MODEL_WORK] = ["more input tokens than the model calls inside it"]
     tree, is_top, call = level.tree, level.is_top, node
-    if tree is None and (node.usage or node.signs):
+    if tree is None and (node.usage or node.signs or node.scores):
         tree, is_top = Tree(node, level.session, False), True
+        tree.labels = node.resource_labels | level.labels
+    if tree is not None and node.scores:
+        tree.scored.append(node)
     if tree is not None and level.above is not None and "streamEnd" in node.details:
         _add_lost_step(tree, level.above)
     if tree is not None and node.usage:
