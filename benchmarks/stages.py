@@ -14,7 +14,7 @@ from itertools import pairwise
 from benchmarks import live, recordings
 from benchmarks.measuring import gametrace
 from otel_gametrace.cli.examine import show_performance
-from otel_gametrace.formats import ReadOptions, open_source
+from otel_gametrace.formats import ReadOptions, Skipped, open_source
 from otel_gametrace.journal import chain
 from otel_gametrace.journal.entry import entry_of
 from otel_gametrace.journal.lines import LineReader
@@ -34,7 +34,7 @@ def perf_stages(path):
 
     def report():
         with redirect_stderr(StringIO()):  # It warns of the runs that the file leaves open.
-            show_performance(perf_source(source()), None, path.with_name("perf.json"))
+            show_performance(perf_source(source()), Skipped(), None, path.with_name("perf.json"))
 
     return {
         "read and check the lines": lambda: _drain(source().entries()),

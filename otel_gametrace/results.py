@@ -9,13 +9,20 @@ from typing import Any, NotRequired, TypedDict
 Row = dict[str, Any]
 
 
+class _Many(TypedDict):
+    # With `skip_broken`: the `file` and the `problem` of each recording that was left out.
+    skipped: NotRequired[list[Row]]
+    # With public prices: their package and its version.
+    pricedBy: NotRequired[str]
+
+
 class _Checked(TypedDict):
     passed: bool
     problems: list[str]
     warnings: list[str]
 
 
-class VerifyResult(_Checked):
+class VerifyResult(_Checked, _Many):
     """For several recordings it has the worst verdict, and `recordings` has each one's own."""
 
     verdict: str
@@ -36,7 +43,7 @@ class VerifyResult(_Checked):
     file: NotRequired[str]
 
 
-class _Counts(TypedDict):
+class _Counts(_Many):
     modelCalls: int
     modelErrors: int
     toolCalls: int
@@ -120,7 +127,7 @@ class Finding(TypedDict):
     runs: list[Row]
 
 
-class EvaluateResult(TypedDict):
+class EvaluateResult(_Many):
     passed: bool
     findings: list[Finding]
     summary: SummaryResult
@@ -168,7 +175,7 @@ class BlameResult(TypedDict):
     warnings: list[str]
 
 
-class ShowResult(TypedDict):
+class ShowResult(_Many):
     """`complete` is false if content of the chosen runs is missing, and so was not searched."""
 
     runs: list[Row]

@@ -24,17 +24,21 @@ def erase(
         bool, flag("--without-session", "Erase the content that is in no session.")
     ] = False,
     dry_run: Annotated[bool, flag("--dry-run", "Say what would go, and change nothing.")] = False,
+    recursive: options.Recursive = False,
+    skip_broken: options.SkipBroken = False,
     key_file: options.KeyFile = None,
     style: options.Format = None,
 ) -> None:
     """Remove a session's or a player's content from erasable records."""
+    from otel_gametrace.formats import Skipped
     from otel_gametrace.query.erasure import Wanted, erase_from
 
     wanted = Wanted(session or (), [*map(options.read_label, label or ())], without_session)
     if not any(wanted):
         raise typer.BadParameter("say what to erase, with --session ID or --label KEY=VALUE")
-    sources = options.all_sources(paths, options.read_options(key_file), None)
-    output.conclude(erase_from(sources, wanted, dry_run), _render, style, None)
+    skipped, reading = Skipped(skip_broken), options.read_options(key_file)
+    sources = skipped.sound(options.all_sources(paths, reading, None, None, recursive, skipped))
+    output.conclude(skipped.noted_in(erase_from(sources, wanted, dry_run)), _render, style, None)
 
 
 def _render(report: Mapping[str, Any]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from otel_gametrace.cli.options import flag, option
 from otel_gametrace.errors import InvalidInputError
 
 if TYPE_CHECKING:
+    from otel_gametrace.formats import Skipped
     from otel_gametrace.query.perf import Performance
 
 
@@ -28,6 +29,8 @@ def verify(
     public_key: Annotated[
         Path | None, option("FILE", "Pass only a record that this key signed, up to its seal.")
     ] = None,
+    recursive: options.Recursive = False,
+    skip_broken: options.SkipBroken = False,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     key_file: options.KeyFile = None,
@@ -37,22 +40,26 @@ def verify(
 ) -> None:
     """Check that a record is whole and unaltered."""
     from otel_gametrace.formats import ReadOptions, open_sources
-    from otel_gametrace.query.many import Workers, verify_sources
+    from otel_gametrace.query.many import verify_sources
 
     options.protect([public_key] if public_key else [], out)
+    pool = options.workers_for(workers, scheduler, skip_broken)
+    reading = options.read_options(key_file, recording)
     report = verify_sources(
-        options.all_sources(paths, options.read_options(key_file, recording), out, scheduler),
-        Workers(workers, scheduler),
+        options.all_sources(paths, reading, out, scheduler, recursive, pool.skipped),
+        pool,
         allow_open=allow_open,
         expect_head=expect_head,
-        against=open_sources(against, ReadOptions()) if against else (),
+        against=open_sources(against, ReadOptions(), recursive) if against else (),
         public_key=public_key,
     )
-    output.conclude(report, text.render_verification, style, out)
+    output.conclude(pool.skipped.noted_in(report), text.render_verification, style, out)
 
 
 def summarize(
     paths: options.Inputs,
+    recursive: options.Recursive = False,
+    skip_broken: options.SkipBroken = False,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     key_file: options.KeyFile = None,
@@ -61,16 +68,20 @@ def summarize(
     out: options.Out = None,
 ) -> None:
     """Count runs, calls, errors and tokens."""
-    from otel_gametrace.query.many import Workers, summarize_sources
+    from otel_gametrace.query.many import summarize_sources
 
-    sources = options.all_sources(paths, options.read_options(key_file, recording), out, scheduler)
-    summary = summarize_sources(sources, Workers(workers, scheduler)).to_json()
+    pool = options.workers_for(workers, scheduler, skip_broken)
+    reading = options.read_options(key_file, recording)
+    sources = options.all_sources(paths, reading, out, scheduler, recursive, pool.skipped)
+    summary = pool.skipped.noted_in(summarize_sources(sources, pool).to_json())
     output.conclude(summary, text.render_summary, style, out)
 
 
 def perf(
     paths: options.Inputs,
     prices: options.Prices = None,
+    recursive: options.Recursive = False,
+    skip_broken: options.SkipBroken = False,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     key_file: options.KeyFile = None,
@@ -79,16 +90,20 @@ def perf(
     out: options.Out = None,
 ) -> None:
     """Show where the time, the tokens and the money went."""
-    from otel_gametrace.query.many import Workers, perf_sources
+    from otel_gametrace.query.many import perf_sources
     from otel_gametrace.runs.prices import load_prices
 
     listed = None if prices is None else load_prices(prices)
-    sources = options.all_sources(paths, options.read_options(key_file, recording), out, scheduler)
-    show_performance(perf_sources(sources, listed, Workers(workers, scheduler)), style, out)
+    pool = options.workers_for(workers, scheduler, skip_broken)
+    reading = options.read_options(key_file, recording)
+    sources = options.all_sources(paths, reading, out, scheduler, recursive, pool.skipped)
+    show_performance(perf_sources(sources, listed, pool), pool.skipped, style, out)
 
 
-def show_performance(performance: "Performance", style: str | None, out: Path | None) -> None:
-    totals = performance.totals_json()
+def show_performance(
+    performance: "Performance", skipped: "Skipped", style: str | None, out: Path | None
+) -> None:
+    totals = skipped.noted_in(performance.totals_json())
     output.warn_all(totals["warnings"])
     if style == options.RowStyle.JSONL:
         output.write((output.run_json(run) + b"\n" for run in performance.runs_json()), out)
@@ -98,6 +113,8 @@ def show_performance(performance: "Performance", style: str | None, out: Path | 
         )
     else:
         output.write(output.json_with_runs(performance.runs_json(), totals), out)
+    if skipped.rows:
+        raise output.CheckFailed
 
 
 class EvaluationStyle(StrEnum):
@@ -134,6 +151,8 @@ def evaluate(
     schema: Annotated[
         bool, flag("--schema", "Show the spec's JSON Schema.", callback=_show_schema, is_eager=True)
     ] = False,
+    recursive: options.Recursive = False,
+    skip_broken: options.SkipBroken = False,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     key_file: options.KeyFile = None,
@@ -143,7 +162,6 @@ def evaluate(
 ) -> None:
     """Judge a recording by a spec, and exit 2 if it fails."""
     from otel_gametrace.history.user_code import read_start
-    from otel_gametrace.query.many import Workers
     from otel_gametrace.rules import custom, pages
     from otel_gametrace.rules.evaluation import Checks, evaluate_sources
     from otel_gametrace.rules.spec import Spec, load_spec
@@ -158,13 +176,19 @@ def evaluate(
         world,
         read_start(start),
     )
-    sources = options.all_sources(paths, options.read_options(key_file, recording), out, scheduler)
+    pool = options.workers_for(workers, scheduler, skip_broken)
+    reading = options.read_options(key_file, recording)
+    sources = options.all_sources(paths, reading, out, scheduler, recursive, pool.skipped)
     reading = options.read_options(key_file)
-    earlier = options.all_sources(baseline, reading, out, scheduler) if baseline else []
+    earlier = []
+    if baseline:
+        earlier = options.all_sources(baseline, reading, out, scheduler, recursive, pool.skipped)
     recorded = [file for source in (*sources, *earlier) for file in source.files]
-    _protect_from_reports([*recorded, *filter(None, (spec, prices, start))], out, junit)
+    others = [spec, prices, start, *(row["file"] for row in pool.skipped.rows)]
+    given = filter(Path.exists, map(Path, filter(None, others)))
+    _protect_from_reports([*recorded, *given], out, junit)
 
-    report = evaluate_sources(sources, checks, earlier, Workers(workers, scheduler))
+    report = evaluate_sources(sources, checks, earlier, pool)
     if junit is not None:
         output.write([pages.junit(report)], junit)
     if style == EvaluationStyle.MARKDOWN:

@@ -20,7 +20,8 @@ from otel_gametrace.cli import output
 from otel_gametrace.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from otel_gametrace.formats import ReadOptions, Source
+    from otel_gametrace.formats import ReadOptions, Skipped, Source
+    from otel_gametrace.query import many
 
 
 class Style(StrEnum):
@@ -74,7 +75,14 @@ Keep = Annotated[
 Workers = Annotated[int | None, option("N", "Processes; by default one for each core.", min=1)]
 Scheduler = Annotated[str | None, option("ADDRESS", "Read the recordings on a Dask cluster.")]
 Lean = Annotated[bool, flag("--lean", "Spans without the record's lines: smaller, but one-way.")]
-Prices = Annotated[Path | None, option("FILE", "Prices for model calls that have no cost.")]
+Recursive = Annotated[bool, flag("--recursive", "Also read the subfolders of a folder.")]
+SkipBroken = Annotated[
+    bool, flag("--skip-broken", "List and leave out what cannot be read, and exit 2 if any.")
+]
+# As text, since a Path would not tell ./public from public.
+Prices = Annotated[
+    str | None, option("FILE", "Prices for model calls that have no cost; or `public`.")
+]
 World = Annotated[str | None, option("MODULE:CLASS", "The game's own world. This runs its code.")]
 Start = Annotated[
     Path | None, option("FILE", "The starting state or scene of a record with no snapshot.")
@@ -140,15 +148,28 @@ def one_source(paths: list[Path], reading: ReadOptions, out: Path | None = None)
 
 
 def all_sources(
-    paths: list[Path], reading: ReadOptions, out: Path | None, scheduler: str | None = None
+    paths: list[Path],
+    reading: ReadOptions,
+    out: Path | None,
+    scheduler: str | None = None,
+    recursive: bool = False,
+    skipped: Skipped | None = None,
 ) -> list[Source]:
     from otel_gametrace.formats import open_sources
 
     if scheduler is not None:  # A cluster's workers have current folders of their own.
         paths = [path if str(path) == "-" else path.absolute() for path in paths]
-    sources = open_sources(paths, reading)
-    protect([file for source in sources for file in source.files], out)
+    sources = open_sources(paths, reading, recursive, skipped)
+    refused = [Path(row["file"]) for row in (skipped.rows if skipped else ())]
+    protect([*refused, *(file for source in sources for file in source.files)], out)
     return sources
+
+
+def workers_for(count: int | None, scheduler: str | None, skip_broken: bool) -> many.Workers:
+    from otel_gametrace.formats import Skipped
+    from otel_gametrace.query import many
+
+    return many.Workers(count, scheduler, Skipped(skip_broken))
 
 
 def protect(inputs: list[Path], target: Path | None, flag: str = "--out") -> None:

@@ -63,10 +63,10 @@ def show(result: object, render: Render, style: str | None, out: Path | None) ->
 
 
 def conclude(report: dict[str, Any], render: Render, style: str | None, out: Path | None) -> None:
-    """Show a report after its warnings. Raises CheckFailed if it says that it has not passed."""
+    """Show a report after its warnings. Raises CheckFailed if it failed or lacks a recording."""
     warn_all(report["warnings"])
     show(report, render, style, out)
-    if not report.get("passed", True):
+    if not report.get("passed", True) or report.get("skipped"):
         raise CheckFailed
 
 

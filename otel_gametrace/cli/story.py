@@ -13,6 +13,7 @@ from otel_gametrace.cli import options, output
 from otel_gametrace.cli.options import flag, option
 
 if TYPE_CHECKING:
+    from otel_gametrace.formats import Skipped
     from otel_gametrace.history.transcript import Transcript
 
 _SPOOLED_BYTES = 4 * 1024 * 1024
@@ -35,6 +36,8 @@ def show(
     follow: Annotated[
         bool, flag("--follow", "Go on as the file grows, until it is sealed.")
     ] = False,
+    recursive: options.Recursive = False,
+    skip_broken: options.SkipBroken = False,
     world: options.World = None,
     start: options.Start = None,
     no_redact: options.NoRedact = False,
@@ -45,12 +48,16 @@ def show(
 ) -> None:
     """Print what each NPC was told, what it said and did, and what changed."""
     from otel_gametrace.cli.story_text import render_story
+    from otel_gametrace.formats import Skipped
     from otel_gametrace.history.filters import Filter, parse_pattern, parse_ticks
     from otel_gametrace.history.playback import select
     from otel_gametrace.history.transcript import Transcript
 
     if follow and out is not None:
         raise typer.BadParameter("--out is written only at the end, so it cannot --follow")
+    if follow and (recursive or skip_broken):
+        raise typer.BadParameter("--follow is for one recording, not --recursive or --skip-broken")
+    skipped = Skipped(skip_broken)
     try:
         wanted = Filter(actor, session, input_id, parse_ticks(tick), parse_pattern(grep), full)
     except ValueError as error:
@@ -60,7 +67,7 @@ def show(
     if follow:
         sources = [options.once_begun(paths, reading)]
     else:
-        sources = options.all_sources(paths, reading, out)
+        sources = skipped.sound(options.all_sources(paths, reading, out, None, recursive, skipped))
         for source in sources:
             source.read_through()
     with output.diverting_prints():
@@ -74,16 +81,20 @@ def show(
     elif follow or style == options.RowStyle.JSONL:
         chunks = (output.json_bytes(row, indent=False) for row in rows)
     else:
-        chunks = _document(rows, transcript)
+        chunks = _document(rows, transcript, skipped)
     if follow:
         for chunk in chunks:
             output.write([chunk], None)  # Each is flushed, since someone is waiting for it.
     else:
         output.write(chunks, out)
-        output.warn_all(transcript.conclusion()["warnings"])
+        output.warn_all(transcript.conclusion(skipped)["warnings"])
+    if skipped.rows:
+        raise output.CheckFailed
 
 
-def _document(rows: Iterable[dict[str, Any]], transcript: Transcript) -> Iterator[bytes]:
+def _document(
+    rows: Iterable[dict[str, Any]], transcript: Transcript, skipped: Skipped
+) -> Iterator[bytes]:
     """One JSON document that is never held whole. The changes wait in a file for the last run."""
     from tempfile import SpooledTemporaryFile
 
@@ -100,4 +111,4 @@ def _document(rows: Iterable[dict[str, Any]], transcript: Transcript) -> Iterato
         yield b'\n  ],\n  "otherChanges": ['
         changes.seek(0)
         yield from changes
-    yield b"\n  ]," + output.json_bytes(transcript.conclusion())[1:]
+    yield b"\n  ]," + output.json_bytes(transcript.conclusion(skipped))[1:]

@@ -85,9 +85,11 @@ def render_summary(summary: dict[str, Any]) -> Iterator[str]:
     runs = summary["runs"]
     if runs:
         keys = ("sessionId", "actorId", "inputId", "toolCalls", "toolErrors", "duration")
-        rows = [[*map(run.get, keys), "FAILED" * run["failed"]] for run in runs[:_RUNS_SHOWN]]
+        file = ("file",) if "file" in runs[0] else ()
+        rows = [[*map(it.get, file + keys), "FAILED" * it["failed"]] for it in runs[:_RUNS_SHOWN]]
+        header = (*file, "session", "actor", "input", "tools", "errors", "duration", "")
         yield ""
-        yield from table(rows, ("session", "actor", "input", "tools", "errors", "duration", ""))
+        yield from table(rows, header)
     if len(runs) > _RUNS_SHOWN:
         yield f"and {len(runs) - _RUNS_SHOWN:,} more runs, which --format json lists"
 
@@ -100,7 +102,7 @@ def summary_totals(summary: Mapping[str, Any]) -> list[str]:
         tokens += f" (model calls: {read} in, {written} out)"
     rows = [
         ("runs", "{0:,} ({failedRuns:,} failed, {unfinishedRuns:,} unfinished)"),
-        ("actors", "{actors:,}"),
+        ("actors", f"{len({run['actorId'] for run in summary['runs']}):,}"),
         ("sessions", "{sessions:,}"),
         ("model calls", "{modelCalls:,} ({modelErrors:,} failed)"),
         ("tokens", tokens),
@@ -170,6 +172,8 @@ def _performance_totals(totals: Row) -> list[str]:
         "world writes": "{worldWrites:,} ({uncertainWrites:,} uncertain, {recoveries:,} recovered, "
         "{duplicateWritesPrevented:,} prevented as duplicates)",
     }
+    if "pricedBy" in totals:
+        rows["cost"] += " (priced by {pricedBy})"
     if totals["exactToolRepeatAdvisories"] or totals["exactToolRepeatTerminations"]:
         rows["tool loops"] = (
             "{exactToolRepeatAdvisories:,} warned, {exactToolRepeatTerminations:,} stopped"
@@ -191,14 +195,17 @@ def _time_rows(totals: Row) -> list[list[object]]:
 
 def slowest_runs(performance: "Performance") -> Iterator[str]:
     timed = (it for it in performance.runs if it.total_ms is not None)
+    file = ("file",) if any(it.file for it in performance.runs) else ()
     yield from _section(
-        ("slowest runs", "tick", "total ms", "model", "tools", "trace id"),
+        ("slowest runs", "session", "tick", "total ms", "model", "tools", "trace id", *file),
         [
             [
                 f"{it.actor_id} {it.input_id}",
+                it.session_id,
                 it.tick,
                 *map(_tenths, (it.total_ms, it.latency.model_request, it.latency.tool_execution)),
                 it.trace_id,
+                *[it.file] * len(file),
             ]
             for it in sorted(timed, key=lambda it: -(it.total_ms or 0))[:_SLOWEST_SHOWN]
         ],

@@ -9,14 +9,20 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from otel_gametrace.errors import BrokenChainError, InvalidInputError, MissingFileError
+from otel_gametrace.errors import (
+    BrokenChainError,
+    InvalidInputError,
+    MissingFileError,
+    explaining_file_errors,
+)
 from otel_gametrace.formats import coreai, native, opengameagent
 from otel_gametrace.formats.base import ReadOptions, Source
 from otel_gametrace.formats.coreai import reading_order
+from otel_gametrace.formats.skipping import Skipped
 from otel_gametrace.journal import content_file, fileset
 from otel_gametrace.journal.disk import open_to_read
 
@@ -31,8 +37,18 @@ _STORY = re.compile(rb'\{\s*(?:"runs":\s*\[\s*(?:\],\s*"otherChanges":\s*\[\s*)?
 _NOT_LINES = re.compile(rb"\[|\{\s*\n")
 
 
-def open_sources(paths: Paths, options: ReadOptions) -> list[Source]:
-    """Every recording in some files and folders; at least one. "-" is standard input."""
+def open_sources(
+    paths: Paths,
+    options: ReadOptions,
+    recursive: bool | None = None,
+    skipped: Skipped | None = None,
+) -> list[Source]:
+    """Every recording in some files and folders; at least one. "-" is standard input.
+
+    `recursive` takes in subfolders, and is None if the user has no such choice.
+    """
+    skipped = skipped or Skipped()
+    earlier = len(skipped.rows)
     named = [Path(paths)] if isinstance(paths, str | os.PathLike) else [*map(Path, paths)]
     if not named:
         raise InvalidInputError("no file was named")
@@ -43,11 +59,20 @@ def open_sources(paths: Paths, options: ReadOptions) -> list[Source]:
     for path in [match for match in matches if not _is_content(match)] or matches:
         if str(path) == "-" or (path.exists() and not path.is_file() and not path.is_dir()):
             spooled.add(path := _spool(path))
-        for file, opener in _files_in(path, stories):
+        for file, opener in _files_in(path, stories, recursive, skipped):
             if file.resolve() not in seen:
                 seen.add(file.resolve())
                 by_opener.setdefault(opener, []).append(file)
-    sources = [source for opener, files in by_opener.items() for source in opener(files, options)]
+    sources: list[Source] = []
+    for opener, files in by_opener.items():
+        try:
+            with explaining_file_errors():
+                sources += opener(files, options)
+        except InvalidInputError as error:  # Dumps are one pool, so a bad one spoils the others.
+            for file in files:
+                skipped.add(str(file), error)
+    sources = _without_remains(sources, [Path(it["file"]) for it in skipped.rows[earlier:]])
+    skipped.require(len(sources))
     for source in sources:
         source.passed_over = stories
         if source.anchor in spooled:
@@ -117,24 +142,60 @@ def _listed(sources: list[Source]) -> str:
     return shown + (", ..." if len(sources) > 10 else "")
 
 
-def _files_in(path: Path, stories: list[Path]) -> Iterator[tuple[Path, Opener]]:
+def _without_remains(sources: list[Source], refused: list[Path]) -> list[Source]:
+    """A rotated recording is left out whole if one of its files is."""
+    if not refused:
+        return sources
+    sets = set(map(_set_of, refused))
+    return [source for source in sources if sets.isdisjoint(map(_set_of, source.files))]
+
+
+def _set_of(file: Path) -> Path:
+    """The name that stands for all files of a rotated recording."""
+    with suppress(OSError):
+        if fileset.starts_a_chain(file):
+            return file
+    return fileset.place_of(file.parent / reading_order(file)[0])[0]
+
+
+def _files_in(
+    path: Path, stories: list[Path], recursive: bool | None, skipped: Skipped
+) -> Iterator[tuple[Path, Opener]]:
     """`stories` gains the files in a folder that `show` has written."""
     if not path.exists():
         raise MissingFileError("there is no such file or folder", str(path))
-    folder, found = path.is_dir(), False
-    for file in (
-        sorted(filter(_may_be_input, path.iterdir()), key=reading_order) if folder else [path]
-    ):
-        if (opener := _opener_for(file)) is not None:
-            found = True
-            yield file, opener
-        elif folder and _is_story(_head(file)):
-            stories.append(file)
-        # A folder may hold anything else, but a ruined recording must not drop out unseen.
-        elif not folder or (file.suffix == ".jsonl" and file.stat().st_size):
-            raise _refusal(file)
-    if not found:
-        raise InvalidInputError("the folder holds no recording and no span dump", str(path))
+    folder, found, earlier = path.is_dir(), False, len(skipped.rows)
+    for file in _walk(path, bool(recursive), skipped, set()) if folder else [path]:
+        with skipped.if_broken(str(file)):
+            if (opener := _opener_for(file)) is not None:
+                found = True
+                yield file, opener
+            elif folder and _is_story(_head(file)):
+                stories.append(file)
+            # A folder may hold anything else, but a ruined recording must not drop out unseen.
+            elif not folder or (file.suffix == ".jsonl" and file.stat().st_size):
+                raise _refusal(file)
+    if folder and not found and len(skipped.rows) == earlier:
+        problem = "the folder holds no recording and no span dump"
+        if not recursive and any(map(_is_subfolder, path.iterdir())):
+            advice = "Name one of them." if recursive is None else "--recursive reads them too."
+            problem += f", but it has subfolders. {advice}"
+        raise InvalidInputError(problem, str(path))
+
+
+def _walk(folder: Path, recursive: bool, skipped: Skipped, seen: set[Path]) -> Iterator[Path]:
+    """A folder's own files, and then its subfolders'. Links are followed, but not in a circle."""
+    seen.add(folder.resolve())
+    with skipped.if_broken(str(folder)):
+        inside = sorted(folder.iterdir(), key=reading_order)
+        yield from filter(_may_be_input, inside)
+        for each in filter(_is_subfolder, inside if recursive else ()):
+            if each.resolve() not in seen:
+                yield from _walk(each, recursive, skipped, seen)
+
+
+def _is_subfolder(path: Path) -> bool:
+    return not path.name.startswith(".") and path.is_dir()
 
 
 def _may_be_input(path: Path) -> bool:

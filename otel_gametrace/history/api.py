@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from otel_gametrace.errors import explaining_file_errors
-from otel_gametrace.formats import Paths, ReadOptions, Source, open_source, open_sources
+from otel_gametrace.formats import Paths, ReadOptions, Skipped, Source, open_source, open_sources
 from otel_gametrace.history.blame import blame_source
 from otel_gametrace.history.diff import diff_sources
 from otel_gametrace.history.effects import effects_of
@@ -86,6 +86,8 @@ def show(
     world: WorldChoice = None,
     start: Any = None,
     key: str | bytes | None = None,
+    recursive: bool = False,
+    skip_broken: bool = False,
 ) -> ShowResult:
     """What each NPC was told, what it said and did, and what changed.
 
@@ -100,14 +102,15 @@ def show(
         world: As in `replay`.
         start: As in `replay`.
         key: The secret of a keyed record.
+        recursive: Also read the subfolders of a folder.
+        skip_broken: Leave out a recording that cannot be read, and list it under `skipped`.
     """
     wanted = Filter(actor, session, input_id, parse_ticks(tick), parse_pattern(grep), full)
     transcript = Transcript(wanted, select(world, start, None))
-    rows = list(
-        transcript.rows(open_sources(paths, ReadOptions(key_bytes(key), with_content=True)))
-    )
+    skipped, reading = Skipped(skip_broken), ReadOptions(key_bytes(key), with_content=True)
+    rows = list(transcript.rows(skipped.sound(open_sources(paths, reading, recursive, skipped))))
     runs, others = [it for it in rows if "steps" in it], [it for it in rows if "steps" not in it]
-    return cast(ShowResult, {"runs": runs, "otherChanges": others} | transcript.conclusion())
+    return cast(ShowResult, {"runs": runs, "otherChanges": others} | transcript.conclusion(skipped))
 
 
 @explaining_file_errors()

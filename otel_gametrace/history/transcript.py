@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from otel_gametrace.content.capture import ARGUMENTS, EXCEPTIONS, INPUTS, REQUEST_CONTENT, RESULTS
 from otel_gametrace.content.repeats import restored
-from otel_gametrace.formats import Source
+from otel_gametrace.formats import Skipped, Source
 from otel_gametrace.formats.growing import FileWatch
 from otel_gametrace.formats.opengameagent import OpenGameAgentSource
 from otel_gametrace.history.blame import mismatch_warning
@@ -100,13 +100,14 @@ class Transcript:
         gone = (f"is {how}" for how, warning in WHY_ABSENT.items() if warning in self._warnings)
         return next(gone, "was not captured")
 
-    def conclusion(self) -> Row:
+    def conclusion(self, skipped: Skipped) -> Row:
         """The keys of the result beside its rows, once those have been read."""
         warnings = [
             f"{some_of(list(files))}: {message}" if files and self._files > 1 else message
             for message, files in self._warnings.items()
         ]
-        return {"complete": self.is_complete, "warnings": warnings}
+        is_complete = self.is_complete and not skipped.rows
+        return skipped.noted_in({"complete": is_complete, "warnings": warnings})
 
     def _remarks(self) -> Iterator[str]:
         wanted = self.wanted

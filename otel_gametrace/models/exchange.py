@@ -32,8 +32,9 @@ from otel_gametrace.runs.details import known
 from otel_gametrace.runs.facts import Details, count, section, text
 
 # The names of the GenAI conventions, by the end of the host. At any other host, the provider is
-# the maker of the API.
+# the maker of the API, and the reply is marked `otherHost`, so that it gets no public price.
 _PROVIDERS = {
+    "api.openai.com": "openai",
     "openai.azure.com": "azure.ai.openai",
     "aiplatform.googleapis.com": "gcp.vertex_ai",
     "generativelanguage.googleapis.com": "gcp.gemini",
@@ -58,6 +59,10 @@ _MAX_ERROR_CHARACTERS = 4096
 _SECONDS = re.compile(r"[0-9]{1,7}(?:\.[0-9]+)?")
 # The errors with which a game stops waiting: asyncio's, trio's and the gateway's.
 _CANCELLED = ("CancelledError", "Cancelled")
+
+
+def provider_at(host: str) -> str | None:
+    return next((name for end, name in _PROVIDERS.items() if host.endswith(end)), None)
 
 
 def may_be_model_call(method: str, url: str) -> bool:
@@ -125,9 +130,10 @@ class Exchange:
         sent = _lowered(headers)
         self.credentials = _credentials_of(url, sent)
         host = url.hostname or ""
-        named = (name for end, name in _PROVIDERS.items() if host.endswith(end))
-        self.provider, self.cause = next(named, route.provider), route.reply.CAUSE
+        named = provider_at(host)
+        self.provider, self.cause = named or route.provider, route.reply.CAUSE
         self.request = self._request_details(asked)
+        self._is_other_host = named is None
         self.model = self.request["modelRequest"].get("model")
         self.is_retry = sent.get("x-stainless-retry-count", "0") != "0"
         self.problem: str | None = None
@@ -276,6 +282,7 @@ class Exchange:
             error_type=failure and self._hidden(failure),
             error=self._error_text(message),
             left_early=left_early or None,
+            other_host=self._is_other_host or None,
         )
         if RESULTS in capture.classes:
             ending |= {"response": {}} if status is None else self._content(value, is_reply)

@@ -7,12 +7,17 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from otel_gametrace.errors import BackendError, GameTraceError, InvalidInputError
-from otel_gametrace.formats import Source
+from otel_gametrace.errors import (
+    BackendError,
+    GameTraceError,
+    InvalidInputError,
+    explaining_file_errors,
+)
+from otel_gametrace.formats import Skipped, Source
 from otel_gametrace.formats.processes import cores, parallel_map
 from otel_gametrace.journal.keys import Pem, PublicKey
 
@@ -32,7 +37,7 @@ def summarize_sources(sources: Sequence[Source], workers: Workers) -> Summary:
     from otel_gametrace.query.summary import Summary, summarize_source
 
     parts = workers.map(partial(summarize_source, workers=workers.each(sources)), sources)
-    if len(parts) == 1:
+    if len(sources) == 1:
         return parts[0]
     whole = Summary()
     for part in parts:
@@ -44,9 +49,11 @@ def perf_sources(sources: Sequence[Source], prices: Prices | None, workers: Work
     from otel_gametrace.query.perf import Performance, perf_source
 
     parts = workers.map(partial(perf_source, prices=prices, workers=workers.each(sources)), sources)
-    if len(parts) > 1:
+    if len(sources) > 1:
         for part in parts:
             part.warnings = part.named_warnings()
+            for run in part.runs:
+                run.file = part.recording[0]
     return reduce(Performance.merge, parts)
 
 
@@ -72,10 +79,10 @@ def verify_sources(
         public_key=None if public_key is None else PublicKey.load(public_key),
         workers=workers.each(sources),
     )
-    reports = (Workers() if against else workers).map(work, sources)
-    if len(reports) == 1:
-        return reports[0]
-    reports = [{"file": each.name} | it for each, it in zip(sources, reports, strict=True)]
+    done = (Workers(skipped=workers.skipped) if against else workers).results(work, sources)
+    if len(sources) == 1:
+        return done[sources[0]]
+    reports = [{"file": source.name} | report for source, report in done.items()]
     worst = min(reports, key=lambda report: _WORST_FIRST.split().index(report["verdict"]))
 
     def named(key: str) -> list[str]:
@@ -104,10 +111,14 @@ def verify_sources(
 
 @dataclass(frozen=True)
 class Workers:
-    """`count` is the number of processes; None is every core, if there is enough to do."""
+    """`count` is the number of processes; None is every core, if there is enough to do.
+
+    `skipped` takes the recordings that cannot be read, if it allows that.
+    """
 
     count: int | None = 1
     scheduler: str | None = None
+    skipped: Skipped = field(default_factory=Skipped)
 
     def each(self, sources: Sequence[Source]) -> int:
         """How many processes each of these recordings may use for its own chunks."""
@@ -115,23 +126,49 @@ class Workers:
 
     def map(self, work: Callable[[Source], _Result], sources: Sequence[Source]) -> list[_Result]:
         """The results, in the order of the sources wherever they were worked out."""
-        work = partial(_naming, work)
+        return list(self.results(work, sources).values())
+
+    def results(
+        self, work: Callable[[Source], _Result], sources: Sequence[Source]
+    ) -> dict[Source, _Result]:
+        """As `map`, by source. One that was skipped has no result."""
+        attempt = partial(_attempt, work, self.skipped.allowed)
+        done, results = self._elsewhere(attempt, sources), {}
+        for source in sources:
+            result = done[source] if source in done else attempt(source)
+            if isinstance(result, InvalidInputError):
+                self.skipped.add(source.name, result)
+            else:
+                results[source] = result
+        self.skipped.require(len(results))
+        return results
+
+    def _elsewhere(
+        self, work: Callable[[Source], _Result], sources: Sequence[Source]
+    ) -> dict[Source, _Result]:
         if self.scheduler is None and (len(sources) == 1 or self.count == 1):
-            return list(map(work, sources))
+            return {}
         movable = list(filter(_can_move, sources))
         if self.scheduler is not None:
             results = _on_cluster(self.scheduler, work, movable)
         else:
-            size = sum(file.stat().st_size for source in movable for file in source.files)
+            files = (file for source in movable for file in source.files)
+            size = sum(file.stat().st_size for file in files if file.exists())
             count = self.count or (cores() if size > _PARALLEL_FROM_BYTES else 1)
             results = parallel_map(work, movable, count)
-        done = dict(zip(movable, results, strict=True))
-        return [done[source] if source in done else work(source) for source in sources]
+        return dict(zip(movable, results, strict=True))
 
 
-def _naming(work: Callable[[Source], _Result], source: Source) -> _Result:
-    with source.named_in_errors():
-        return work(source)
+def _attempt(
+    work: Callable[[Source], _Result], may_skip: bool, source: Source
+) -> _Result | InvalidInputError:
+    try:
+        with explaining_file_errors(), source.named_in_errors():
+            return work(source)
+    except InvalidInputError as error:
+        if not may_skip:
+            raise
+        return error.with_traceback(None)
 
 
 def _can_move(source: Source) -> bool:

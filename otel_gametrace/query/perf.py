@@ -20,7 +20,7 @@ from otel_gametrace.runs.facts import COREAI, OPENGAMEAGENT, Details
 from otel_gametrace.runs.figures import NO_WRITES, Latency, ModelUse, RunFigures, ToolUse, Writes
 from otel_gametrace.runs.model import Run, identity_of
 from otel_gametrace.runs.numbers import distribution, order_of, total
-from otel_gametrace.runs.prices import Prices
+from otel_gametrace.runs.prices import Prices, priced_by
 from otel_gametrace.runs.totals import RunReader, Totals, Watcher
 
 _Item = TypeVar("_Item")
@@ -39,6 +39,7 @@ class Performance(Result, Watcher):
 
     def __init__(self, prices: Prices | None = None) -> None:
         super().__init__([self], prices)
+        self.priced_by = priced_by(prices)
         self.runs: list[RunFigures] = []
         # Stand-ins for runs, around the calls that were made outside any.
         self.outside: list[RunFigures] = []
@@ -59,6 +60,7 @@ class Performance(Result, Watcher):
 
     def extend(self, later: Performance) -> None:
         super().extend(later)
+        self.priced_by |= later.priced_by
         self.runs += later.runs
         self.outside += later.outside
         for kind, by_name in later.samples.items():
@@ -90,6 +92,7 @@ class Performance(Result, Watcher):
             "actors": _by_actor(runs),
             "models": _by_model(everything),
             **_samples_json(self.samples),
+            **self.priced_by,
             "warnings": [*sorted(set(self.warnings)), *_warnings(runs, self.outside, self.totals)],
         }
 
@@ -105,6 +108,7 @@ def _ordered(runs: list[RunFigures]) -> list[RunFigures]:
         key=lambda it: (
             order_of(identity_of(it)),
             *(it.start_ns, it.trace_id, it.unfinished, it.latency.total or 0, it.cost or 0),
+            it.file or "",
         )
     )
     return runs
@@ -305,6 +309,7 @@ def _run_json(run: RunFigures) -> dict[str, Any]:
         "timelineId": run.timeline_id,
         "tick": run.tick,
         "traceId": run.trace_id,
+        **({"file": run.file} if run.file else {}),
     }
 
 

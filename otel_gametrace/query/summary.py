@@ -83,6 +83,8 @@ class Summary(Result):
         self.tools: Counter[str] = Counter()
         # Of the four kinds above, those that are not all known. `conclude` fills it in.
         self.unknown: set[str] = set()
+        # OpenGameAgent counts an actor once for each session, and its own files keep its figures.
+        self._counts_pairs = True
         # The first name under which each recording id was merged.
         self._names: dict[str, str] = {}
         # Entries outside any run count in the totals alone.
@@ -145,6 +147,7 @@ class Summary(Result):
             and (totals.model_calls or self.tool_calls or totals.unread),
         }
         if source.integrity.header.get("source") != facts.OPENGAMEAGENT:  # Its verdicts must hold.
+            self._counts_pairs = False
             doubts[TOOL_CALLS] = doubts[TOOL_CALLS] or self._lost_tool_starts > 0
             if nameless := self.tool_calls - self.tools.total():
                 doubts[TOOL_NAMES] = True
@@ -189,6 +192,7 @@ class Summary(Result):
                 mine[key] = line
         self._add_counts(other)
         self.unknown |= other.unknown
+        self._counts_pairs &= other._counts_pairs
         name, recording_id = other.recording
         if recording_id is not None and self._names.setdefault(recording_id, name) != name:
             self.warnings.append(f"{name} has the id of {self._names[recording_id]}. Both count.")
@@ -233,7 +237,7 @@ class Summary(Result):
         return {
             "entries": self.entries,
             "sessions": len({key[0] for key in self.runs}),
-            "actors": len({key[:2] for key in self.runs}),
+            "actors": len({key[:2] if self._counts_pairs else key[1] for key in self.runs}),
             "failedRuns": self.failed_runs,
             "toolCalls": self.tool_calls,
             "toolErrors": self.tool_errors,
@@ -283,7 +287,7 @@ def _line_json(key: _Key, line: InputLine) -> dict[str, Any]:
         "failed": line.failed,
         **line.times_json(),
     }
-    return result | {"recording": key[3]} if len(key) > 3 else result
+    return result | {"recording": key[3], "file": key[3]} if len(key) > 3 else result
 
 
 def summarize_source(source: Source, workers: int = 1, prices: Prices | None = None) -> Summary:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from otel_gametrace.errors import InvalidInputError, explaining_file_errors
-from otel_gametrace.formats import Paths, Source
+from otel_gametrace.formats import Paths, Skipped, Source
 from otel_gametrace.history.user_code import read_start
 from otel_gametrace.query.api import Document, sources_at
 from otel_gametrace.query.many import Workers
@@ -24,9 +24,17 @@ from otel_gametrace.results import EvaluateResult
 from otel_gametrace.rules import baseline as regressions
 from otel_gametrace.rules import conduct, custom, limits, speech, spelling
 from otel_gametrace.rules.custom import CustomRule, Rule
-from otel_gametrace.rules.findings import HOLES, Evidence, Finding, Notes, RuleWatcher, merge
+from otel_gametrace.rules.findings import (
+    HOLES,
+    Evidence,
+    Finding,
+    Notes,
+    RuleWatcher,
+    finding,
+    merge,
+)
 from otel_gametrace.rules.spec import Spec, load_spec
-from otel_gametrace.runs.prices import Prices, load_prices
+from otel_gametrace.runs.prices import Prices, load_prices, price_notes, priced_by
 from otel_gametrace.world.changes import ABSENT
 
 _HERE = Workers()
@@ -58,6 +66,8 @@ def evaluate(
     world: str | None = None,
     start: Any = None,
     key: str | bytes | None = None,
+    recursive: bool = False,
+    skip_broken: bool = False,
 ) -> EvaluateResult:
     """Judge recordings by a spec. See `passed` in the result.
 
@@ -67,15 +77,21 @@ def evaluate(
         rules: Custom rules. A function takes a `Recording` and runs in this process. One that is
             named as "module:name" runs in a process of its own, with a timeout.
         baseline: Earlier recordings, than which these must be no worse.
-        prices: A price list or its file, for the calls that have no cost of their own.
+        prices: A price list, its file or "public", for the calls that have no cost of their own.
         world: The game's own world as "module:Class", for invariants.
         start: The state before a record that opens with no snapshot, or a JSON file that holds it.
         key: The secret of a keyed record.
+        recursive: Also read the subfolders of a folder.
+        skip_broken: Judge the recordings that can be read. If any cannot, the result fails.
     """
     listed = None if prices is None else load_prices(prices)
     checks = Checks(load_spec(spec), custom.named(rules), listed, world, read_start(start))
-    earlier = () if baseline is None else sources_at(baseline, key)
-    return cast(EvaluateResult, evaluate_sources(sources_at(paths, key), checks, earlier))
+    skipped = Skipped(skip_broken)
+    earlier = () if baseline is None else sources_at(baseline, key, recursive, skipped)
+    sources = sources_at(paths, key, recursive, skipped)
+    return cast(
+        EvaluateResult, evaluate_sources(sources, checks, earlier, Workers(skipped=skipped))
+    )
 
 
 def evaluate_source(
@@ -91,7 +107,16 @@ def evaluate_sources(
     baseline: Sequence[Source] = (),
     workers: Workers = _HERE,
 ) -> dict[str, Any]:
-    checks = replace(checks, compare=bool(baseline))
+    report = _judged(sources, replace(checks, compare=bool(baseline)), baseline, workers)
+    if workers.skipped.rows:  # As a finding, so that JUnit and Markdown fail too.
+        report["findings"].append(finding("skipped", False, workers.skipped.conclusion()))
+    report["warnings"] += price_notes(checks.prices)
+    return workers.skipped.noted_in(report | priced_by(checks.prices))
+
+
+def _judged(
+    sources: Sequence[Source], checks: Checks, baseline: Sequence[Source], workers: Workers
+) -> dict[str, Any]:
     if not _needs_runs(checks):
         # The summary decides these rules. Runs are watched only if a failure has to name them.
         glance = partial(_glance, prices=checks.prices, workers=workers.each(sources))

@@ -78,6 +78,7 @@ def model_ended(
     requested_tools: list[str] | None = None,
     response: Details | None = None,
     left_early: bool = False,
+    other_host: bool = False,
 ) -> Details:
     return turn | known(
         provider=provider,
@@ -94,6 +95,7 @@ def model_ended(
         errorType=error_type,
         error=error,
         leftEarly=left_early or None,
+        otherHost=other_host or None,
     )
 
 

@@ -161,6 +161,8 @@ class RunFigures(Struct, gc=False):
     writes: Writes = NO_WRITES
     repeat_advisories: int = 0
     repeat_terminations: int = 0
+    # Its recording, if it stands among the runs of several.
+    file: str | None = None
 
     def stated(self, figure: Any) -> Any:
         """A figure as it is reported. For an OpenGameAgent file, unknown is 0, as in that tool."""

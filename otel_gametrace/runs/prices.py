@@ -1,4 +1,4 @@
-"""A price list, for model calls that were recorded with tokens but without a cost."""
+"""Price lists, for model calls that were recorded with tokens but without a cost."""
 
 import os
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from otel_gametrace.errors import InvalidInputError
 from otel_gametrace.journal.documents import load_json_file
-from otel_gametrace.runs import facts
+from otel_gametrace.runs import facts, public_prices
 from otel_gametrace.runs.model import ModelCall
 
 _EXAMPLE = '{"gpt-5": {"input": 1.25, "output": 10, "cacheRead": 0.125}}'
@@ -31,16 +31,22 @@ class Price(Struct, rename="camel", forbid_unknown_fields=True, frozen=True):
 class Prices(Struct, frozen=True):
     # By "model" or "provider/model".
     models: dict[str, Price]
+    # The version of genai-prices, if that prices the calls in place of `models`.
+    public: str | None = None
 
     def cost_of(self, call: ModelCall) -> float | None:
-        price, usage = self._price_of(call), call.usage
-        if price is None or usage.input_tokens is None or usage.output_tokens is None:
+        usage = call.usage
+        if usage.input_tokens is None or usage.output_tokens is None:
             return None
         if not usage.input_tokens and not usage.output_tokens:
             return None  # No reply is free: this provider reports no counts.
         read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
         stored = facts.section(call.closed or {}, "usage")
         for_an_hour = min(written, facts.count(stored.get("cacheWriteOneHourTokens")) or 0)
+        if self.public is not None:
+            return public_prices.cost_of(call, for_an_hour, self.public)
+        if (price := self._price_of(call)) is None:
+            return None
         cost = 0.0
         for tokens, rate in (
             (usage.input_tokens - read - written, price.input),
@@ -66,8 +72,21 @@ class Prices(Struct, frozen=True):
         return None
 
 
+def priced_by(prices: Prices | None) -> dict[str, str]:
+    """The key of a result that says which version of the public prices it rests on."""
+    return {"pricedBy": f"genai-prices {prices.public}"} if prices and prices.public else {}
+
+
+def price_notes(prices: Prices | None) -> list[str]:
+    """The same as a warning, for a result that has no place for it."""
+    note = "Calls without a recorded cost were priced by {}, in US dollars."
+    return list(map(note.format, priced_by(prices).values()))
+
+
 def load_prices(prices: str | os.PathLike[str] | Mapping[str, object]) -> Prices:
-    """From a JSON file, or from its content as a dict."""
+    """From a JSON file, or from its content as a dict. The text "public" is genai-prices."""
+    if prices == "public":
+        return Prices({}, public_prices.version())
     if isinstance(prices, Mapping):
         name, listed = "the prices", dict(prices)
     else:
