@@ -32,10 +32,7 @@ def test_no_file_goes_unchecked():
 
 def test_every_kind_is_in_some_file():
     named = {it for name, it in vars(kinds).items() if name.isupper() and type(it) is str}
-    sound = (
-        name for name, it in EXPECTED.items() if it.get("verify", {}).get("verdict") == "sealed"
-    )
-    files = [FOLDER / name for name in sound if name.endswith(".jsonl") and "windows" not in name]
+    files = [it for it in FOLDER.rglob("*.jsonl") if it.stem not in ("torn", "saved-on-windows")]
     # The first is the beginning of several kinds, and the second is only made on reading.
     assert named.difference(*map(kinds_of, files)) == {kinds.BOOKKEEPING, kinds.UNREAD}
 

@@ -82,6 +82,14 @@ def render_key_pair(made: Mapping[str, str]) -> Iterator[str]:
 
 def render_summary(summary: dict[str, Any]) -> Iterator[str]:
     yield from summary_totals(summary)
+    keys: tuple[str, ...] = ("count", "mean", "minimum", "maximum", "unknown")
+    yield from _section(
+        ("score", *keys),
+        [
+            [name or "(no name)", *(_score_text(score[key]) for key in keys)]
+            for name, score in summary.get("scores", {}).items()
+        ],
+    )
     runs = summary["runs"]
     if runs:
         keys = ("sessionId", "actorId", "inputId", "toolCalls", "toolErrors", "duration")
@@ -92,6 +100,10 @@ def render_summary(summary: dict[str, Any]) -> Iterator[str]:
         yield from table(rows, header)
     if len(runs) > _RUNS_SHOWN:
         yield f"and {len(runs) - _RUNS_SHOWN:,} more runs, which --format json lists"
+
+
+def _score_text(value: float | None) -> object:
+    return f"{value:.6g}" if type(value) is float else value
 
 
 def summary_totals(summary: Mapping[str, Any]) -> list[str]:

@@ -73,6 +73,11 @@ def lines_of(row: Row, full: bool = False) -> Iterator[Line]:
         else:
             yield from _change(step, full)
     yield from _failure(row, "the run")
+    for score in row.get("scores", ()):
+        value = "unknown" if score["value"] is None else score["value"]
+        yield Line("score", row, f"{score['name'] or '(no name)'} {value}")
+    if labels := row.get("labels"):
+        yield Line("labels", row, ", ".join(f"{key}={_text(it)}" for key, it in labels.items()))
 
 
 def _prompt(step: Row, results: list[object], shown: set[int]) -> Iterator[Line]:

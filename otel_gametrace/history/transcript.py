@@ -257,6 +257,7 @@ class Reading(Watcher):
         if any(note.kind == kinds.UNREAD for note in run.notes):
             self.warn(None)
         steps = [step for _, step in sorted(placed, key=lambda pair: pair[0])]
+        scores = [{"name": each.name, "value": each.value} for each in run.scores]
         fault = run.latest.get(kinds.RUN_FAULTED)
         ending = known(**fault.details() if fault else {}) | known(**run.closed or {})
         ending = (run.closed or {}) | ending if absence(ending) else ending
@@ -266,6 +267,7 @@ class Reading(Watcher):
             "input": self._content(run.opened, "payload", INPUTS),
             **self._failure(run, ending, "message" if "message" in ending else "error"),
             **known(content=absence(run.opened) or absence(ending)),
+            **known(labels=run.labels or None, scores=scores or None),
             "steps": steps,
         }
 

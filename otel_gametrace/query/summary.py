@@ -85,6 +85,8 @@ class Summary(Result):
         self.unknown: set[str] = set()
         # OpenGameAgent counts an actor once for each session, and its own files keep its figures.
         self._counts_pairs = True
+        # For each score, the number of recordings that have it. `conclude` fills it in.
+        self.scored: Counter[str | None] = Counter()
         # The first name under which each recording id was merged.
         self._names: dict[str, str] = {}
         # Entries outside any run count in the totals alone.
@@ -155,6 +157,7 @@ class Summary(Result):
                     f"Tool calls whose name is not known: {nameless}. So forbiddenTools fails. "
                     "On a span, give the name as gen_ai.tool.name."
                 )
+        self.scored = Counter({name for name, _ in totals.scores})
         self.unknown = {kind for kind, is_doubted in doubts.items() if is_doubted}
         return self
 
@@ -192,6 +195,7 @@ class Summary(Result):
                 mine[key] = line
         self._add_counts(other)
         self.unknown |= other.unknown
+        self.scored += other.scored
         self._counts_pairs &= other._counts_pairs
         name, recording_id = other.recording
         if recording_id is not None and self._names.setdefault(recording_id, name) != name:
@@ -233,7 +237,7 @@ class Summary(Result):
             times = InputLine(
                 first.start_ns, first.start_text, last.end_ns, last.end_text
             ).times_json()
-        usage = totals.usage_json()
+        usage, scores = totals.usage_json(), totals.scores_json()
         return {
             "entries": self.entries,
             "sessions": len({key[0] for key in self.runs}),
@@ -254,7 +258,8 @@ class Summary(Result):
             "unfinishedRuns": totals.unfinished_runs,
             "rejectedMutations": totals.rejected_mutations,
             "spans": self.event_kinds.get(kinds.SPAN, 0),
-            "warnings": [*self.warnings, *self._own_warnings()],
+            **({"scores": scores} if scores else {}),
+            "warnings": [*self.warnings, *self._own_warnings(), *_score_warnings(scores)],
         }
 
     def _own_warnings(self) -> Iterator[str]:
@@ -270,6 +275,18 @@ class Summary(Result):
             yield f"Model calls without token counts: {unknown}. The totals leave them out."
         if totals.stated_tokens is not None and (unknown := totals.runs_without_tokens):
             yield f"Runs without a token total: {unknown}. As in OpenGameAgent, they count as 0."
+
+
+def _score_warnings(scores: dict[str, dict[str, Any]]) -> Iterator[str]:
+    for name, score in scores.items():
+        if not name:
+            count = score["count"] + score["unknown"]
+            yield f"Scores without a usable name: {count}. So every rule on a score fails."
+        elif score["unknown"]:
+            yield (
+                f"Values of the score '{name}' that were no usable number: {score['unknown']}. Its "
+                "figures leave them out, and rules on it fail."
+            )
 
 
 def _line_order(item: tuple[_Key, InputLine]) -> tuple[object, ...]:

@@ -23,6 +23,7 @@ _RULES = Meta(max_length=1000, extra_json_schema=_UNIQUE)
 Count = Annotated[int, Meta(ge=0, le=10_000_000)]
 Large = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
+Number = Annotated[float, Meta(ge=-1e19, le=1e19)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Milliseconds = Annotated[float, Meta(ge=0, le=86_400_000)]
 Name = Annotated[str, Meta(pattern=r"\S", max_length=1024)]
@@ -120,6 +121,15 @@ class ForbiddenText(_Strict):
             raise ValueError(f"{self.pattern!r} is not a regular expression: {error}") from None
 
 
+class ScoreLimits(_Strict):
+    """Limits on the mean of a score, and on each of its values."""
+
+    minimum_mean: Number | None = None
+    maximum_mean: Number | None = None
+    minimum_value: Number | None = None
+    maximum_value: Number | None = None
+
+
 class Tolerances(_Strict):
     """How much worse than its baseline a recording may be. An increase of 0.1 is a tenth more."""
 
@@ -156,6 +166,7 @@ class Spec(_Strict):
     maximum_p95_total_milliseconds: Milliseconds | None = None
     maximum_p95_time_to_first_response_milliseconds: Milliseconds | None = None
 
+    scores: Annotated[dict[Name, ScoreLimits], Meta(max_length=1000)] | None = None
     tool_order: Annotated[list[ToolOrder], _RULES] | None = None
     story_order: Annotated[list[StoryOrder], _RULES] | None = None
     deadlines: Annotated[list[Deadline], _RULES] | None = None

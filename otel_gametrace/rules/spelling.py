@@ -47,7 +47,7 @@ def warnings(spec: Spec, evidence: Evidence) -> Iterator[str]:
     for noun, names in named.items():
         right = {*seen.get(noun, ()), *_STANDARD.get(noun, ())}
         unseen = [name for name in names if name not in right and "*" not in name]
-        for name, meant in _likely_meant(unseen, right):
+        for name, meant in likely_meant(unseen, right):
             yield f"The {noun} '{name}' never occurs. Did you mean '{meant}'?"
     for name in named[KIND]:
         if name.startswith(kinds.BOOKKEEPING):
@@ -81,7 +81,7 @@ def _named_in(spec: Spec) -> dict[str, dict[str, None]]:
     return {noun: dict.fromkeys(filter(None, names)) for noun, names in named.items()}
 
 
-def _likely_meant(unseen: list[str], right: Collection[str]) -> Iterator[tuple[str, str]]:
+def likely_meant(unseen: list[str], right: Collection[str]) -> Iterator[tuple[str, str]]:
     by_normalized = {_normalize(name): name for name in sorted(right)}
     fuzzy = len(unseen) * len(right) <= _MAX_COMPARISONS
     for name in unseen:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
@@ -142,6 +143,13 @@ class Totals(Struct):
             )
         }
 
+    def scores_json(self) -> dict[str, dict[str, Any]]:
+        """By name, which is empty if unknown. The figures leave out the `unknown` values."""
+        by_name = defaultdict(list)
+        for name, value in self.scores:
+            by_name[name or ""].append(value)
+        return {name: _score_json(by_name[name]) for name in sorted(by_name)}
+
     def usage_json(self) -> dict[str, Any]:
         known_cost = self.known_cost
         return {
@@ -152,6 +160,16 @@ class Totals(Struct):
             "knownTokens": self.known_tokens,
             "knownCost": known_cost,
         }
+
+
+def _score_json(values: list[float | None]) -> dict[str, Any]:
+    known = [each for each in values if each is not None]
+    counts = {"count": len(known), "unknown": len(values) - len(known)}
+    if not known:
+        return counts | dict.fromkeys(("mean", "minimum", "maximum"))
+    least, most = min(known), max(known)
+    mean = min(max(math.fsum(known) / len(known), least), most)  # Rounding may have passed one.
+    return counts | {"mean": mean, "minimum": least, "maximum": most}
 
 
 class Watcher:

@@ -10,7 +10,7 @@ from otel_gametrace.errors import explaining_file_errors
 from otel_gametrace.formats import Paths, ReadOptions, Source, open_source
 from otel_gametrace.journal.chain import key_bytes
 from otel_gametrace.query.api import Document
-from otel_gametrace.query.recording import RecordedRun, Recording
+from otel_gametrace.query.recording import RecordedRun, RecordedScore, Recording
 from otel_gametrace.query.summary import RUNS, TOOL_CALLS, TOOL_NAMES, summarize_source
 from otel_gametrace.recording.recorder import Recorder, record
 from otel_gametrace.results import EvaluateResult
@@ -82,6 +82,12 @@ class Trace:
         """In the order of their starts."""
         self._require_recording()
         return sorted(Recording(self._source()).runs(), key=lambda run: run.sequence)
+
+    @explaining_file_errors()
+    def scores(self) -> list[RecordedScore]:
+        """Every score, in a run or not, in stored order."""
+        self._require_recording()
+        return Recording(self._source()).scores
 
     def assert_passes(self, spec: Document, **options: Any) -> EvaluateResult:
         """As `evaluate`, on this recording. It fails with the rules and runs to blame."""

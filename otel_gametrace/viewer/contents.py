@@ -28,7 +28,7 @@ from otel_gametrace.world.attribution import also_possible, names_of
 
 _TYPES = {Run: "run", ModelCall: "model", ToolCall: "tool", WorldChange: "mutation"}
 _ENTRY_COLUMNS = ("sequence", "kind", "time", "tick", "lane", "part")
-_UNSHOWN_TOTALS = ("eventKinds", "tools", "warnings")
+_UNSHOWN_TOTALS = ("eventKinds", "tools", "scores", "warnings")
 _USAGE_COLUMNS = ("part", "tokens", "tokensKnown", "cost", "costKnown")
 _GRANTED = ("Approved", "Consumed")
 

@@ -59,3 +59,36 @@ def test_a_bad_name_is_recorded_as_unknown(tmp_path, name):
         recorder.score(name, 1)
 
     assert [(it.name, it.value) for it in gt.read(tmp_path / "s.jsonl").scores] == [(None, 1)]
+
+
+def play(path, score=None):
+    with gt.record(path, world=gt.JsonWorld({"gold": 0}), capture="all") as recorder:
+        if score is not None:
+            recorder.score("before", score, tick=99)
+        with recorder.run(session="s", actor="smith", tick=1, labels={"seed": 7}) as run:
+            run.mutate("json.merge", {"gold": recorder.remember("dice", lambda: 3)})
+            if score is not None:
+                run.score("mood", score)
+    return path
+
+
+def test_scores_measure_a_game_and_do_not_make_it_another(tmp_path):
+    plain, scored = play(tmp_path / "plain.jsonl"), play(tmp_path / "scored.jsonl", 1)
+    assert gt.diff(plain, scored)["passed"]
+    for original in (plain, scored):
+        with gt.rerun(original) as rerun:
+            play(original, 2)
+        assert rerun.result["passed"], rerun.result["problems"]
+        assert [it.value for it in gt.read(rerun.path).scores] == [2, 2]
+
+
+def test_copies_keep_scores_or_say_what_they_leave_out(gametrace, tmp_path):
+    path, bare, theirs = play(tmp_path / "s.jsonl", 1), tmp_path / "b.jsonl", tmp_path / "t.jsonl"
+    assert gametrace("convert", path, "--strip-content", "--out", bare).code == 0
+    assert gt.read(bare).scores == gt.read(path).scores
+
+    result = gametrace("convert", path, "--to", "opengameagent", "--out", theirs)
+    assert "Left out 2 entries outside any run" in result.err
+    assert [(it.name, it.value, it.labels) for it in gt.read(theirs).scores] == [
+        ("mood", 1, {"seed": 7})
+    ]

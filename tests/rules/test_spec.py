@@ -22,6 +22,7 @@ EVENT = {"kind": "quest", "actor": "mayor", "where": "details.id"}
 EVERYTHING = {name: case[0] for name, case in CASES.items()} | {
     "$schema": "spec.schema.json",
     "maximumUnfinishedRuns": 0,
+    "scores": {"mood": {"minimumMean": -1, "maximumMean": 1, "minimumValue": 0, "maximumValue": 2}},
     "toolOrder": [{"tool": "give", "after": "price"}],
     "storyOrder": [{"name": "a", "event": {"tool": "pay"}, "after": EVENT, "same": "actorId"}],
     "deadlines": [
