@@ -49,6 +49,8 @@ lint: .venv/dev.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/gdlint clients/godot tests/clients/godot
+	$(BIN)/gdformat --check clients/godot tests/clients/godot
 	scripts/lint-report.sh
 
 bench: .venv/dev.stamp
