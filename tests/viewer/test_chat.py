@@ -233,3 +233,16 @@ def test_markup_in_dialogue_stays_text(opened, tmp_path):
     page.get_by_role("button", name="Whole prompt").click()
     expect(page.locator(".message p, .whole-prompt p")).to_contain_text([MARKUP] * 3)
     assert page.locator("img, u").count() == 0
+
+
+@pytest.mark.peer
+def test_a_runs_chat_ends_with_its_scores_and_labels(opened, tmp_path):
+    with (
+        gt.record(tmp_path / "r.jsonl", labels={"prompt": "<b>new"}) as recorder,
+        recorder.run(session="s", actor="smith", input_id="turn-1") as run,
+    ):
+        run.score("insult", True)
+    page = opened(tmp_path / "r.jsonl")
+    open_run(page, "turn-1")
+    page.get_by_text("Chat", exact=True).click()
+    expect(page.locator(".deed")).to_have_text(["scoreinsult 1", "labelsprompt=<b>new"])
