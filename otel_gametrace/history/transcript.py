@@ -19,7 +19,6 @@ from otel_gametrace.formats.opengameagent import OpenGameAgentSource
 from otel_gametrace.history.blame import mismatch_warning
 from otel_gametrace.history.filters import Filter
 from otel_gametrace.history.playback import ADVICE, Selection, make_world
-from otel_gametrace.history.prompts import Conversations, Prompt, Store, without_blobs
 from otel_gametrace.history.replayer import Applied, Checked, Gap, Replayer, Restored, Step
 from otel_gametrace.journal import kinds
 from otel_gametrace.journal.content_file import absence
@@ -31,6 +30,7 @@ from otel_gametrace.models.dialogue import (
     requested_tools_of,
     text_of,
 )
+from otel_gametrace.models.prompts import Conversations, Prompt, Store, without_blobs
 from otel_gametrace.models.speech import WHY_ABSENT, how_to_capture, is_cut, uncaptured, why_absent
 from otel_gametrace.results import Row
 from otel_gametrace.runs import facts
