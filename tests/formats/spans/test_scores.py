@@ -8,6 +8,7 @@ import otel_gametrace as gt
 from tests.formats.spans.building import agent, chat, exporter_of, span, write_dump
 from tests.formats.spans.test_following import Reading
 from tests.support.erasable import ERASABLE, holders
+from tests.support.peers import Jaeger, wait_until
 from tests.support.spans import attributes, spans_in
 
 LABEL, SCORE = "gametrace.label.", "gametrace.score."
@@ -180,3 +181,12 @@ def test_erase_follows_a_label_or_says_what_stays(gametrace, tmp_path, place):
         assert "--session save-Z erases them" in result.json["problems"][0]
     else:
         assert (result.code, holders(tmp_path, "Zorblax")) == (0, [])
+
+
+@pytest.mark.peer
+def test_the_record_comes_back_from_jaeger_byte_for_byte(gametrace, tmp_path):
+    path = play(tmp_path / "s.jsonl")
+    with Jaeger() as jaeger:
+        assert gametrace("export", path, "--endpoint", jaeger.grpc_url).code == 0
+        fetch = ("fetch", "--jaeger", jaeger.query_url)
+        wait_until(lambda: gametrace(*fetch).stdout == path.read_bytes(), "the whole record")
