@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from otel_gametrace.recording.timings import MediaRequest as MediaRequest
     from otel_gametrace.recording.timings import RealtimeTimings as RealtimeTimings
     from otel_gametrace.results import BlameResult as BlameResult
+    from otel_gametrace.results import CompareResult as CompareResult
     from otel_gametrace.results import DiffResult as DiffResult
     from otel_gametrace.results import Effect as Effect
     from otel_gametrace.results import EvaluateResult as EvaluateResult
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
     from otel_gametrace.results import ShowResult as ShowResult
     from otel_gametrace.results import SummaryResult as SummaryResult
     from otel_gametrace.results import VerifyResult as VerifyResult
+    from otel_gametrace.rules.comparison import compare as compare
     from otel_gametrace.rules.evaluation import evaluate as evaluate
     from otel_gametrace.world.base import Mutation as Mutation
     from otel_gametrace.world.base import World as World
@@ -87,8 +89,9 @@ _NAMES_BY_MODULE = {
     "recording.rerunning": "Rerun rerun",
     "recording.run": "Run",
     "recording.timings": "MediaRequest RealtimeTimings",
-    "results": """BlameResult DiffResult Effect EvaluateResult Finding PerfResult ReplayResult
-        RerunResult ShowResult SummaryResult VerifyResult""",
+    "results": """BlameResult CompareResult DiffResult Effect EvaluateResult Finding PerfResult
+        ReplayResult RerunResult ShowResult SummaryResult VerifyResult""",
+    "rules.comparison": "compare",
     "rules.evaluation": "evaluate",
     "world.base": "Mutation World world_hash",
     "world.json_world": "JsonWorld",

@@ -72,6 +72,8 @@ class SummaryResult(_Counts):
     outputTokens: int | None
     rejectedMutations: int
     spans: int
+    # By name, if there are any: `count`, `mean`, `minimum`, `maximum` and `unknown`.
+    scores: NotRequired[dict[str, Row]]
 
 
 class PerfResult(_Counts):
@@ -132,6 +134,33 @@ class EvaluateResult(_Many):
     findings: list[Finding]
     summary: SummaryResult
     warnings: list[str]
+
+
+class Figure(TypedDict):
+    """`a` and `b` are means over plays. `low` and `high` bound `b - a`, with that `confidence`.
+
+    `verdict` is "higher", "lower" or "unclear". `note` says why it is unclear, if not by chance.
+    """
+
+    name: str
+    a: float | None
+    b: float | None
+    low: float | None
+    high: float | None
+    verdict: str
+    confidence: float
+    countA: int
+    countB: int
+    note: str | None
+
+
+class CompareResult(_Checked, _Many):
+    """`a` and `b` each have the `unit` of their plays, and their `count`."""
+
+    a: Row
+    b: Row
+    pairedBy: str | None
+    figures: list[Figure]
 
 
 class ReplayResult(_Checked):

@@ -16,6 +16,7 @@ from otel_gametrace.signals import cleaning_up_on_signals
 COMMANDS = {
     "demo": "play",
     **dict.fromkeys(("verify", "summarize", "perf", "evaluate"), "examine"),
+    "compare": "comparing",
     "inspect": "viewing",
     "show": "story",
     **dict.fromkeys(("replay", "blame", "diff", "effects"), "history"),

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from otel_gametrace.rules import limits
 from otel_gametrace.rules.findings import HOLES, Evidence, Finding, Tally, counted, finding
+from otel_gametrace.rules.samples import TOOL, plays_of
 from otel_gametrace.rules.spec import Tolerances
 from otel_gametrace.runs import numbers
 
@@ -16,6 +17,15 @@ _ERROR_RATES = (
     ("errors.models", "share of failed model calls", limits.MODEL_ERRORS),
     ("errors.tools", "share of failed tool calls", limits.SUCCESS),
 )
+# The figure of `compare` that shows whether a rule has failed by chance.
+_FIGURES = {
+    "baseline.cost": "cost",
+    "baseline.tokens": "tokens",
+    "baseline.latency": "latency:p95",
+    "baseline.errors.runs": "failures",
+    "baseline.errors.models": "failures:models",
+    "baseline.errors.tools": "failures:tools",
+}
 
 
 def defaults(baseline: Evidence) -> Tolerances:
@@ -40,6 +50,29 @@ def judge(allowed: Tolerances, now: Evidence, before: Evidence | None) -> Iterat
         if before.summary.has_holes:
             each |= {"passed": False, "message": f"{each['message']} The baseline {HOLES}"}
         yield each
+
+
+def within_noise(findings: list[Finding], now: Evidence, before: Evidence) -> Iterator[str]:
+    """A warning for each failed rule whose difference `compare` would call unclear."""
+    failed = [each["ruleId"] for each in findings if not each["passed"]]
+    if not (failed := [rule_id for rule_id in failed if rule_id.startswith("baseline.")]):
+        return
+    from otel_gametrace.rules.comparison import figures_of
+
+    a, b = (plays_of(each.samplers)[1] for each in (before, now))
+    if min(len(a), len(b)) < 2:
+        yield "With one play on a side, a difference from the baseline may be noise."
+        return
+    figures = figures_of(a, b)
+    new_tools = {TOOL + tool for tool in now.summary.tools if tool not in before.summary.tools}
+    for rule_id in failed:
+        names = {_FIGURES[rule_id]} if rule_id in _FIGURES else new_tools
+        found = [each for each in figures if each["name"] in names and each["low"] is not None]
+        if found and all(each["verdict"] == "unclear" for each in found):
+            yield (
+                f"{rule_id} fails, but the difference is within noise: plays vary that much by "
+                "chance. `gametrace compare` shows the intervals."
+            )
 
 
 def _compared(allowed: Tolerances, now: Evidence, before: Evidence) -> Iterator[Finding]:

@@ -22,7 +22,7 @@ from otel_gametrace.query.reading import read_runs
 from otel_gametrace.query.summary import Summary, summarize_source
 from otel_gametrace.results import EvaluateResult
 from otel_gametrace.rules import baseline as regressions
-from otel_gametrace.rules import conduct, custom, limits, speech, spelling
+from otel_gametrace.rules import conduct, custom, limits, scores, speech, spelling
 from otel_gametrace.rules.custom import CustomRule, Rule
 from otel_gametrace.rules.findings import (
     HOLES,
@@ -33,8 +33,10 @@ from otel_gametrace.rules.findings import (
     finding,
     merge,
 )
+from otel_gametrace.rules.samples import Sampler
 from otel_gametrace.rules.spec import Spec, load_spec
 from otel_gametrace.runs.prices import Prices, load_prices, price_notes, priced_by
+from otel_gametrace.runs.totals import Watcher
 from otel_gametrace.world.changes import ABSENT
 
 _HERE = Workers()
@@ -143,8 +145,11 @@ def gather(source: Source, checks: Checks) -> Evidence:
 
     summary = _not_empty(read_runs(source, begin).conclude(source))
     (notes, evidence), watchers, summary.watchers = readings[-1], summary.watchers, ()
-    for watcher in cast(list[RuleWatcher], watchers):
-        watcher.finish(summary)
+    for watcher in watchers:
+        if isinstance(watcher, RuleWatcher):
+            watcher.finish(summary)
+    for sampler in evidence.samplers:
+        sampler.conclude(summary, source)
     for rule in checks.rules:
         tally = notes.tallies[rule.id] = custom.run(rule, source, checks.prices)
         notes.warnings += [f"{rule.id}: {tally.warning}"] if tally.warning else []
@@ -176,6 +181,7 @@ def judge(evidence: Evidence, checks: Checks, baseline: Evidence | None = None) 
         *summary["warnings"],
         *(f"In the baseline: {each}" for each in (baseline.summary.warnings if baseline else ())),
         *evidence.warnings,
+        *(regressions.within_noise(findings, evidence, baseline) if baseline else ()),
         *limits.warnings(checks.spec, evidence.summary.totals, evidence.times),
         *conduct.warnings(checks.spec, evidence.tallies),
         *spelling.warnings(checks.spec, evidence),
@@ -188,6 +194,7 @@ def judge(evidence: Evidence, checks: Checks, baseline: Evidence | None = None) 
 def _findings(evidence: Evidence, checks: Checks, baseline: Evidence | None) -> Iterator[Finding]:
     spec, tallies = checks.spec, evidence.tallies
     yield from limits.judge(spec, evidence)
+    yield from scores.judge(spec, evidence)
     yield from conduct.judge(spec, tallies)
     yield from speech.judge(spec.forbidden_text or [], tallies)
     if spec.story_rules() or spec.invariants:
@@ -224,7 +231,7 @@ def _not_empty(summary: Summary) -> Summary:
     return summary
 
 
-def _watchers(checks: Checks, notes: Notes, evidence: Evidence) -> Iterator[RuleWatcher]:
+def _watchers(checks: Checks, notes: Notes, evidence: Evidence) -> Iterator[Watcher]:
     from otel_gametrace.history.playback import make_world
     from otel_gametrace.rules import invariants, story
 
@@ -232,6 +239,11 @@ def _watchers(checks: Checks, notes: Notes, evidence: Evidence) -> Iterator[Rule
     yield limits.CountWatcher(notes, spec)
     if checks.compare or limits.has_budgets(spec):
         yield limits.FigureWatcher(notes, spec, evidence.times)
+    if spec.scores:
+        yield scores.ScoreWatcher(notes, spec)
+    if checks.compare:
+        evidence.samplers.append(sampler := Sampler())
+        yield sampler
     if spec.tool_order:
         yield conduct.ToolOrderWatcher(notes, spec.tool_order)
     if spec.allowed_mutation_types is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import msgspec
@@ -11,6 +11,7 @@ from msgspec import Struct, field
 
 from otel_gametrace.journal.entry import Entry
 from otel_gametrace.query.summary import Summary
+from otel_gametrace.rules.samples import Sampler
 from otel_gametrace.runs.model import Part, identity_of
 from otel_gametrace.runs.numbers import percentile
 from otel_gametrace.runs.totals import Watcher
@@ -200,6 +201,8 @@ class Evidence(Struct):
     names: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     warnings: list[str] = field(default_factory=list)
     recordings: int = 1
+    # One for each recording, if there is a baseline.
+    samplers: list[Sampler] = field(default_factory=list)
 
 
 def merge(parts: Iterable[Evidence]) -> Evidence:
@@ -208,19 +211,26 @@ def merge(parts: Iterable[Evidence]) -> Evidence:
     if len(parts) == 1:
         return parts[0]
     whole = Evidence(Summary(), recordings=0)
-    files: defaultdict[str, list[str]] = defaultdict(list)
     for part in parts:
         whole.summary.merge(part.summary)
         whole.times.merge(part.times)
         whole.recordings += part.recordings
         file = part.summary.recording[0]
-        for warning in part.warnings:
-            files[warning].append(file)
+        whole.samplers += part.samplers
         for rule_id, tally in part.tallies.items():
             whole.tallies[rule_id].merge(tally, file)
         for noun, names in part.names.items():
             whole.names[noun] |= names
-    for warning, (first, *others) in files.items():
-        where = f"{first} and {len(others)} more" if others else first
-        whole.warnings.append(f"{where}: {warning}" if first else warning)
+    whole.warnings += by_file((part.summary.recording[0], part.warnings) for part in parts)
     return whole
+
+
+def by_file(warnings: Iterable[tuple[str, list[str]]]) -> Iterator[str]:
+    """Each warning once, with the first file that it is about and the number of others."""
+    files: defaultdict[str, list[str]] = defaultdict(list)
+    for file, texts in warnings:
+        for text in texts:
+            files[text].append(file)
+    for text, (first, *others) in files.items():
+        where = f"{first} and {len(others)} more" if others else first
+        yield f"{where}: {text}" if first else text

@@ -34,14 +34,18 @@ def markdown(report: Report) -> Iterator[str]:
         yield from ("", "| Result | Rule | Finding |", "|---|---|---|")
     for each in failed + [each for each in report["findings"] if each["passed"]]:
         result = "pass" if each["passed"] else "**FAIL**"
-        yield f"| {result} | {_code(each['ruleId'])} | {_code(each['message'])} |"
+        yield f"| {result} | {code(each['ruleId'])} | {code(each['message'])} |"
     for each in failed:
         if each["runs"]:
-            yield from ("", f"### {_code(each['ruleId'], in_table=False)}", "")
+            yield from ("", f"### {code(each['ruleId'], in_table=False)}", "")
             yield from _runs_table(each)
-    if report["warnings"]:
-        yield from ("", "### Warnings", "")
-        yield from (f"- {_code(each, in_table=False)}" for each in report["warnings"])
+    yield from markdown_list("Warnings", report["warnings"])
+
+
+def markdown_list(heading: str, texts: list[str]) -> Iterator[str]:
+    if texts:
+        yield from ("", f"### {heading}", "")
+        yield from (f"- {code(each, in_table=False)}" for each in texts)
 
 
 def junit(report: Report) -> bytes:
@@ -74,7 +78,7 @@ def _runs_table(finding: Finding) -> Iterator[str]:
     yield "|---" * len(header) + "|"
     for run in finding["runs"]:
         cells = [run.get("file")] * several + [_identity(run), run["tick"], run["traceId"]]
-        yield f"| {' | '.join(map(_code, [*cells, run['reason']]))} |"
+        yield f"| {' | '.join(map(code, [*cells, run['reason']]))} |"
     for line in _more(finding):
         yield from ("", line)
 
@@ -88,7 +92,7 @@ def _more(finding: Mapping[str, Any]) -> Iterator[str]:
         yield f"and {counted(others, 'more run')}"
 
 
-def _code(value: object, in_table: bool = True) -> str:
+def code(value: object, in_table: bool = True) -> str:
     """Only in a code span is text safe from links, mentions and emoji as well as from markup."""
     if value is None or value == "":
         return ""

@@ -33,6 +33,10 @@ def total(values: Iterable[_Number | None]) -> _Number | None:
     return result  # type: ignore[no-any-return]
 
 
+def mean(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values)
+
+
 def percentile(values: Iterable[float | None], fraction: float) -> float | None:
     """Interpolated at (n - 1) * fraction among the known values. None if there are none."""
     return _at(sorted(value for value in values if value is not None), fraction)
