@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from otel_gametrace.bridge.access import Access, Address
     from otel_gametrace.bridge.store import Store
     from otel_gametrace.formats import Source
+    from otel_gametrace.query.many import Workers
 
 DEFAULT_ADDRESSES = {"grpc": "127.0.0.1:4317", "http": "127.0.0.1:4318"}
 _MIB = 1024 * 1024
@@ -45,7 +46,11 @@ def convert(
     capture: options.Capture = None,
     keep: options.Keep = None,
     no_redact: options.NoRedact = False,
+    prices: options.Prices = None,
+    recursive: options.Recursive = False,
+    skip_broken: options.SkipBroken = False,
     workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     key_file: options.KeyFile = None,
     recording: options.Recording = None,
 ) -> None:
@@ -58,11 +63,18 @@ def convert(
         raise typer.BadParameter("--strip-content keeps no content; leave out --capture and --keep")
     if strip_content and to is TargetFormat.PARQUET:
         raise typer.BadParameter("--strip-content copies one record; make the tables from the copy")
+    if (prices or recursive or skip_broken or scheduler) and to is not TargetFormat.PARQUET:
+        raise typer.BadParameter(
+            "--prices, --recursive, --skip-broken and --scheduler go with --to parquet"
+        )
     reading = options.read_options(key_file, recording, capture, keep, no_redact)
+    reading = replace(reading, without_erasable=True)
     if to is TargetFormat.PARQUET:
-        _save_tables(options.all_sources(paths, reading, out), out)
+        pool = options.workers_for(workers, scheduler, skip_broken)
+        sources = options.all_sources(paths, reading, out, scheduler, recursive, pool.skipped)
+        _save_tables(sources, out, prices, pool)
     else:
-        source = options.one_source(paths, replace(reading, without_erasable=True), out)
+        source = options.one_source(paths, reading, out)
         with source.named_in_errors():
             if strip_content:
                 from otel_gametrace.formats.stripped import StrippedSource
@@ -71,15 +83,20 @@ def convert(
             _save(source, to, out, lean, workers)
 
 
-def _save_tables(sources: list["Source"], folder: Path | None) -> None:
+def _save_tables(
+    sources: list["Source"], folder: Path | None, prices: str | None, pool: "Workers"
+) -> None:
     if folder is None or folder.is_file():
-        raise typer.BadParameter("--to parquet writes three files; name their folder with --out")
+        raise typer.BadParameter("--to parquet writes six files; name their folder with --out")
     if find_spec("pyarrow") is None:
         raise GameTraceError("--to parquet needs PyArrow: install otel-gametrace[parquet]")
     from otel_gametrace.query.tables import write_tables
+    from otel_gametrace.runs.prices import load_prices
 
-    write_tables(sources, folder)
-    output.warn_all(f"{it.name}: {each}" for it in sources for each in it.integrity.warnings)
+    listed = None if prices is None else load_prices(prices)
+    output.warn_all(write_tables(sources, folder, listed, pool).warnings)
+    if pool.skipped.rows:
+        raise output.CheckFailed
 
 
 def _save(

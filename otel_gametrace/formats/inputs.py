@@ -93,6 +93,14 @@ def open_source(paths: Paths, options: ReadOptions) -> Source:
     return sources[0]
 
 
+def holds_recordings(folder: Path) -> bool:
+    """Whether anything in it, or below it, is an input or looks like a ruined one."""
+    skipped = Skipped(allowed=True)
+    with suppress(InvalidInputError):
+        return any(_files_in(folder, [], True, skipped)) or bool(skipped.rows)
+    return False
+
+
 def matches_of(path: Path) -> list[Path]:
     """What a name with `*` or `?` stands for, since the shells of Windows leave that to us.
 

@@ -1,7 +1,10 @@
-"""`verify`, `summarize` and `perf` as functions. Each returns what its command prints as JSON."""
+"""`verify`, `summarize`, `perf` and `query` as functions. Each returns its command's JSON."""
 
 import os
+import warnings
 from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 from typing import cast
 
 from otel_gametrace.errors import explaining_file_errors
@@ -10,7 +13,7 @@ from otel_gametrace.journal.chain import key_bytes
 from otel_gametrace.journal.keys import Pem
 from otel_gametrace.query import many
 from otel_gametrace.query.many import Workers
-from otel_gametrace.results import PerfResult, SummaryResult, VerifyResult
+from otel_gametrace.results import PerfResult, Row, SummaryResult, VerifyResult
 from otel_gametrace.runs.prices import load_prices
 
 # A JSON file, or its content.
@@ -89,6 +92,36 @@ def perf(
     sources = sources_at(paths, key, recursive, skipped)
     performance = many.perf_sources(sources, listed, Workers(skipped=skipped))
     return cast(PerfResult, skipped.noted_in(performance.to_json()))
+
+
+def sql(
+    statement: str,
+    paths: Paths,
+    *,
+    prices: Document | None = None,
+    key: str | bytes | None = None,
+    recursive: bool = False,
+    skip_broken: bool = False,
+) -> list[Row]:
+    """The rows that `gametrace query` prints. What it warns of, this gives to `warnings.warn`.
+
+    `statement` is a SELECT. `paths` may also be folders from `gametrace convert --to parquet`. The
+    other arguments are as in `perf`.
+    """
+    from otel_gametrace.query.sql import answering
+
+    listed, skipped = None if prices is None else load_prices(prices), Skipped(skip_broken)
+    reading = ReadOptions(key_bytes(key), with_content=True)
+    opener = partial(open_sources, options=reading, recursive=recursive, skipped=skipped)
+    named = [Path(paths)] if isinstance(paths, str | os.PathLike) else [*map(Path, paths)]
+    with (
+        explaining_file_errors(),
+        answering(statement, named, opener, listed, Workers(skipped=skipped)) as answer,
+    ):
+        rows = [dict(zip(answer.columns, row, strict=True)) for row in answer.rows]
+    for message in answer.warnings:
+        warnings.warn(message, stacklevel=2)
+    return rows
 
 
 def sources_at(

@@ -6,7 +6,9 @@ They are read in this process, on this machine's cores, or on a Dask cluster.
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -79,7 +81,7 @@ def verify_sources(
         public_key=None if public_key is None else PublicKey.load(public_key),
         workers=workers.each(sources),
     )
-    done = (Workers(skipped=workers.skipped) if against else workers).results(work, sources)
+    done = dict((Workers(skipped=workers.skipped) if against else workers).stream(work, sources))
     if len(sources) == 1:
         return done[sources[0]]
     reports = [{"file": source.name} | report for source, report in done.items()]
@@ -126,37 +128,38 @@ class Workers:
 
     def map(self, work: Callable[[Source], _Result], sources: Sequence[Source]) -> list[_Result]:
         """The results, in the order of the sources wherever they were worked out."""
-        return list(self.results(work, sources).values())
+        return [result for _, result in self.stream(work, sources)]
 
-    def results(
+    def stream(
         self, work: Callable[[Source], _Result], sources: Sequence[Source]
-    ) -> dict[Source, _Result]:
-        """As `map`, by source. One that was skipped has no result."""
-        attempt = partial(_attempt, work, self.skipped.allowed)
-        done, results = self._elsewhere(attempt, sources), {}
-        for source in sources:
-            result = done[source] if source in done else attempt(source)
-            if isinstance(result, InvalidInputError):
-                self.skipped.add(source.name, result)
-            else:
-                results[source] = result
-        self.skipped.require(len(results))
-        return results
+    ) -> Iterator[tuple[Source, _Result]]:
+        """As `map`, but each with its source, and from a cluster one at a time."""
+        attempt, count = partial(_attempt, work, self.skipped.allowed), 0
+        is_serial = self.scheduler is None and (len(sources) == 1 or self.count == 1)
+        movable = dict.fromkeys(() if is_serial else filter(_can_move, sources))
+        with closing(self._elsewhere(attempt, list(movable))) as done:
+            for source in sources:
+                result = next(done) if source in movable else attempt(source)
+                if isinstance(result, InvalidInputError):
+                    self.skipped.add(source.name, result)
+                else:
+                    count += 1
+                    yield source, result
+            next(
+                done, None
+            )  # A scheduler that cannot be reached is an error even if it had no work.
+        self.skipped.require(count)
 
     def _elsewhere(
-        self, work: Callable[[Source], _Result], sources: Sequence[Source]
-    ) -> dict[Source, _Result]:
-        if self.scheduler is None and (len(sources) == 1 or self.count == 1):
-            return {}
-        movable = list(filter(_can_move, sources))
+        self, work: Callable[[Source], _Result], sources: list[Source]
+    ) -> Generator[_Result, None, None]:
         if self.scheduler is not None:
-            results = _on_cluster(self.scheduler, work, movable)
-        else:
-            files = (file for source in movable for file in source.files)
-            size = sum(file.stat().st_size for file in files if file.exists())
-            count = self.count or (cores() if size > _PARALLEL_FROM_BYTES else 1)
-            results = parallel_map(work, movable, count)
-        return dict(zip(movable, results, strict=True))
+            yield from _on_cluster(self.scheduler, work, sources)
+            return
+        files = (file for source in sources for file in source.files)
+        size = sum(file.stat().st_size for file in files if file.exists())
+        count = self.count or (cores() if size > _PARALLEL_FROM_BYTES else 1)
+        yield from parallel_map(work, sources, count)
 
 
 def _attempt(
@@ -181,7 +184,7 @@ def _can_move(source: Source) -> bool:
 
 def _on_cluster(
     address: str, work: Callable[[Source], _Result], sources: list[Source]
-) -> list[_Result]:
+) -> Iterator[_Result]:
     try:
         from distributed import Client, KilledWorker
     except ImportError:
@@ -193,10 +196,11 @@ def _on_cluster(
     with client:
         try:
             client.wait_for_workers(1, timeout=60)
-            results: list[_Result] = [f.result() for f in client.map(work, sources, pure=False)]
+            futures = deque(client.map(work, sources, pure=False))
+            while futures:  # The cluster forgets a result once we drop its future.
+                yield futures.popleft().result()
         except (FileNotFoundError, ImportError, KilledWorker, TimeoutError) as error:
             raise BackendError(
                 f"the cluster could not do the work ({error}). It needs workers that have this "
                 "version of otel-gametrace, and that see the files under the same paths."
             ) from None
-    return results

@@ -108,8 +108,14 @@ class Assembler:
 
     def score_outside(self, entry: Entry) -> Score:
         """The score in an entry that `add` found no owner for. A late one has its run's labels."""
-        key = (entry.trace_id, entry.input_id) if entry.trace_id else identity_of(entry)
-        return _score_of(entry, self._ended.get(key, self.labels))
+        return _score_of(entry, self.labels_of(entry))
+
+    def labels_of(self, latest: Entry) -> Details:
+        """Those of the latest entry's run, even if that has ended; or else those of its launch."""
+        if self.latest_run is not None:
+            return self.latest_run.labels
+        key = (latest.trace_id, latest.input_id) if latest.trace_id else identity_of(latest)
+        return self._ended.get(key, self.labels)
 
     def finish(self) -> None:
         """Close everything that is open, as unfinished."""

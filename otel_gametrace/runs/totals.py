@@ -175,6 +175,9 @@ def _score_json(values: list[float | None]) -> dict[str, Any]:
 class Watcher:
     """Is told what a RunReader reads. A subclass overrides what it needs."""
 
+    def begin(self, assembler: Assembler) -> None:
+        """Takes the reader's assembler, before any entry."""
+
     def entry(self, entry: Entry, owner: Part | None) -> None:
         """Takes each entry, with the run, call or mutation that it belongs to."""
 
@@ -201,6 +204,8 @@ class RunReader:
         # The runs of an OpenGameAgent file that have entries after their end.
         self.scattered: set[Identity] = set()
         self._prices, self._watchers = prices, watchers
+        for watcher in watchers:
+            watcher.begin(self.assembler)
         self._seeing = [each.entry for each in watchers if type(each).entry is not Watcher.entry]
         self._outside: dict[Hashable, OpenRun] = {}
         self._waiting: dict[Hashable, OpenRun] = {}

@@ -1,0 +1,218 @@
+"""`query`: SQL over recordings, or over the tables that `convert` has made of them."""
+
+from __future__ import annotations
+
+import glob
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from otel_gametrace.errors import GameTraceError, InvalidInputError
+from otel_gametrace.formats import Source
+from otel_gametrace.formats.inputs import holds_recordings, matches_of
+from otel_gametrace.query.many import Workers
+from otel_gametrace.runs.prices import Prices
+
+try:
+    import duckdb
+
+    from otel_gametrace.query.tables import SCHEMAS, Folder, open_folder, write_tables
+except ImportError as error:
+    raise GameTraceError(f"SQL needs {error.name}: install otel-gametrace[sql]") from None
+
+# A PIVOT first creates a type, and counts as several statements.
+_ALLOWED = ("SELECT", "CREATE", "MULTI")
+_UNKNOWN_TOKENS = "input_tokens is null or output_tokens is null"
+_SUMS = "SQL's sums leave them out."
+# For each table: which rows are meant, and when such a row lacks something.
+_GAPS = {
+    "runs": [
+        ("true", "cost is null", f"runs have an unknown cost. {_SUMS}"),
+        ("true", "total_tokens is null", f"runs have unknown tokens. {_SUMS}"),
+    ],
+    "calls": [
+        ("kind = 'model'", "cost is null", f"model calls have no known cost. {_SUMS}"),
+        ("kind = 'model'", _UNKNOWN_TOKENS, f"model calls have no known tokens. {_SUMS}"),
+    ],
+    "mutations": [("true", "payload is null", "mutations have no recorded payload.")],
+    "scores": [("true", "value is null", f"scores have no usable value. {_SUMS}")],
+    "messages": [
+        ("true", "parts is null", "messages stand for content that was not captured, or is gone.")
+    ],
+}
+
+
+class Answer(NamedTuple):
+    """Each of the `rows` has a JSON value for each column."""
+
+    columns: list[str]
+    rows: Iterator[list[Any]]
+    warnings: list[str]
+
+
+@contextmanager
+def answering(
+    sql: str,
+    paths: Sequence[Path],
+    open_sources: Callable[[list[Path]], list[Source]],
+    prices: Prices | None,
+    workers: Workers,
+) -> Iterator[Answer]:
+    """`open_sources` is given those of the `paths` that are no folder of tables."""
+    folders, others, warnings = _sorted_out(paths)
+    if folders and prices is not None:
+        problem = "these tables have their costs already. Give --prices to `gametrace convert`."
+        raise InvalidInputError(problem, str(folders[0].path))
+    with TemporaryDirectory(prefix="gametrace-") as scratch, _connect(scratch) as connection:
+        try:
+            used = _tables_in(sql, scratch)
+            for folder in folders:
+                _require(used, folder)
+            if others or not folders:
+                sources = open_sources(others)
+                folders.append(write_tables(sources, Path(scratch), prices, workers, used))
+            warnings += [warning for folder in folders for warning in folder.warnings]
+            _create_views(connection, used, folders)
+            warnings += _gaps(connection, used)
+            result = connection.sql(sql)
+            if result is None:
+                raise InvalidInputError("the SQL gives no rows; end it with a SELECT")
+            yield Answer(_distinct(result.columns), _rows(result), warnings)
+        except duckdb.Error as error:
+            raise InvalidInputError(_explained(error, sql, folders)) from None
+
+
+def _sorted_out(paths: Sequence[Path]) -> tuple[list[Folder], list[Path], list[str]]:
+    """The folders of tables, the other paths, and warnings."""
+    folders, others, warnings = {}, [], []
+    for path in (match for each in paths for match in matches_of(each) or [each]):
+        if path.suffix == ".parquet" and path.is_file():
+            raise InvalidInputError("this is one table; name its folder", str(path))
+        folder = open_folder(path)
+        if folder is not None and holds_recordings(path):
+            warnings.append(f"{path} holds recordings, so the tables beside them were not read.")
+            folder = None
+        if folder is None:
+            others.append(path)
+        else:
+            folders[path.resolve()] = folder
+    return list(folders.values()), others, warnings
+
+
+def _connect(scratch: str) -> duckdb.DuckDBPyConnection:
+    """Without further extensions, DuckDB can reach only local files."""
+    switches = (
+        *("autoinstall_known_extensions", "autoload_known_extensions"),
+        *("allow_community_extensions", "python_enable_replacements"),
+    )
+    spilled = str(Path(scratch, "spilled"))
+    connection = duckdb.connect(
+        config={**dict.fromkeys(switches, False), "temp_directory": spilled}
+    )
+    connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+    connection.execute("set lock_configuration = true")
+    return connection
+
+
+def _tables_in(sql: str, scratch: str) -> list[str]:
+    """The tables without which the SQL fails. A mistake in it shows before anything is read."""
+    if sql != sql.encode(errors="replace").decode():
+        raise InvalidInputError("the SQL is not valid Unicode; check the terminal's encoding")
+    with _connect(scratch) as connection:
+        kinds = [each.type.name for each in connection.extract_statements(sql)]
+        if not kinds or set(kinds).difference(_ALLOWED) or "SELECT" in kinds[:-1]:
+            raise InvalidInputError(f"the SQL must be one SELECT. {_listing(sql)}")
+        if kinds != ["SELECT"]:  # Its columns may depend on the rows.
+            return _named_in(sql)
+        _create_views(connection, [], [])
+        connection.sql(sql)
+        used = []
+        for name, schema in SCHEMAS.items():
+            connection.unregister(name)
+            try:
+                connection.sql(sql)
+            except duckdb.Error:
+                used.append(name)
+            connection.register(name, schema.empty_table())
+        return used
+
+
+def _named_in(sql: str) -> list[str]:
+    return [name for name in SCHEMAS if re.search(rf"\b{name}\b", sql, re.IGNORECASE)]
+
+
+def _require(names: list[str], folder: Folder) -> None:
+    if missing := [name for name in names if name not in folder.files]:
+        raise InvalidInputError(
+            f"there is no {missing[0]}.parquet here, only {', '.join(folder.files)}. Query the "
+            "recordings, or convert them again.",
+            str(folder.path),
+        )
+
+
+def _create_views(
+    connection: duckdb.DuckDBPyConnection, used: list[str], folders: list[Folder]
+) -> None:
+    """A table that is not used is there without rows, so that SHOW TABLES lists it."""
+    has_labels = all(folder.has_labels for folder in folders)
+    for name, schema in SCHEMAS.items():
+        if name not in used:
+            connection.register(name, schema.empty_table())
+            continue
+        files = [glob.escape(str(folder.files[name].absolute())) for folder in folders]
+        columns = [f'"{each}"' for each in schema.names if has_labels or each != "labels"]
+        table = connection.read_parquet(files, hive_partitioning=False, union_by_name=True)
+        table.select(", ".join(columns)).create_view(name)
+
+
+def _gaps(connection: duckdb.DuckDBPyConnection, used: list[str]) -> Iterator[str]:
+    for name in used:
+        for meant, lacking, remark in _GAPS.get(name, ()):
+            counting = f"select count(*) filter ({lacking}), count(*) from {name} where {meant}"
+            ((count, total),) = connection.execute(counting).fetchall()
+            if count:
+                yield f"{count:,} of {total:,} {remark}"
+
+
+def _distinct(columns: list[str]) -> list[str]:
+    """A join may give two columns one name, of which a JSON object could hold only one."""
+    names: list[str] = []
+    for column in columns:
+        name, number = column, 0
+        while name in names or (number and name in columns):
+            name = f"{column}_{(number := number + 1)}"
+        names.append(name)
+    return names
+
+
+def _rows(result: duckdb.DuckDBPyRelation) -> Iterator[list[Any]]:
+    """DuckDB writes each of its types as JSON. NaN and Infinity become text."""
+    cells = (f"to_json(#{number + 1})" for number in range(len(result.columns)))
+    encoded, decode = result.select(", ".join(cells)), json.JSONDecoder(parse_constant=str).decode
+    while rows := encoded.fetchmany(1000):
+        for row in rows:
+            try:
+                values = [None if cell is None else decode(cell) for cell in row]
+            except (ValueError, RecursionError) as error:
+                raise InvalidInputError(f"a result is no JSON ({error}); cast it to text") from None
+            yield values
+
+
+def _explained(error: duckdb.Error, sql: str, folders: list[Folder]) -> str:
+    said = " ".join(re.split(r"\n+LINE \d+:", str(error))[0].split())
+    old = [str(folder.path) for folder in folders if not folder.has_labels]
+    if old and "labels" in said.partition("Candidate")[0].lower():
+        return f"{old[0]}: these tables were written without labels. Convert the recordings again."
+    if "extension" in said:  # Its own advice is to install one.
+        return f"{said.partition('Please try')[0].strip()} `query` loads no extensions."
+    is_about_names = isinstance(error, duckdb.BinderException | duckdb.CatalogException)
+    return f"{said} {_listing(sql)}" if is_about_names else said
+
+
+def _listing(sql: str) -> str:
+    columns = (f" {name} has {', '.join(SCHEMAS[name].names)}." for name in _named_in(sql))
+    return f"The tables are {', '.join(SCHEMAS)}.{''.join(columns)}"
