@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from otel_gametrace.journal.entry import Event as Event
     from otel_gametrace.journal.writer import Receipt as Receipt
     from otel_gametrace.query.api import perf as perf
+    from otel_gametrace.query.api import sql as sql
     from otel_gametrace.query.api import summarize as summarize
     from otel_gametrace.query.api import verify as verify
     from otel_gametrace.query.recording import RecordedModelCall as RecordedModelCall
@@ -78,7 +79,7 @@ _NAMES_BY_MODULE = {
     "history.api": "blame diff effects replay show",
     "journal.entry": "Event",
     "journal.writer": "Receipt",
-    "query.api": "perf summarize verify",
+    "query.api": "perf sql summarize verify",
     "query.recording": """RecordedModelCall RecordedMutation RecordedRun RecordedScore
         RecordedToolCall Recording read""",
     "recording.calls": "Approval ModelCall ToolCall",

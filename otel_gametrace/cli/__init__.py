@@ -17,6 +17,7 @@ COMMANDS = {
     "demo": "play",
     **dict.fromkeys(("verify", "summarize", "perf", "evaluate"), "examine"),
     "compare": "comparing",
+    "query": "querying",
     "inspect": "viewing",
     "show": "story",
     **dict.fromkeys(("replay", "blame", "diff", "effects"), "history"),

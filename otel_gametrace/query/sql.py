@@ -19,6 +19,7 @@ from otel_gametrace.runs.prices import Prices
 
 try:
     import duckdb
+    import pyarrow as pa
 
     from otel_gametrace.query.tables import SCHEMAS, Folder, open_folder, write_tables
 except ImportError as error:
@@ -191,15 +192,17 @@ def _distinct(columns: list[str]) -> list[str]:
 
 def _rows(result: duckdb.DuckDBPyRelation) -> Iterator[list[Any]]:
     """DuckDB writes each of its types as JSON. NaN and Infinity become text."""
-    cells = (f"to_json(#{number + 1})" for number in range(len(result.columns)))
-    encoded, decode = result.select(", ".join(cells)), json.JSONDecoder(parse_constant=str).decode
-    while rows := encoded.fetchmany(1000):
-        for row in rows:
-            try:
-                values = [None if cell is None else decode(cell) for cell in row]
-            except (ValueError, RecursionError) as error:
-                raise InvalidInputError(f"a result is no JSON ({error}); cast it to text") from None
-            yield values
+    cells = (f"to_json(#{number + 1}) as c{number}" for number in range(len(result.columns)))
+    decode = json.JSONDecoder(parse_constant=str).decode
+    try:
+        with pa.RecordBatchReader.from_stream(result.select(", ".join(cells))) as batches:
+            for some in (it.slice(at, 1000) for it in batches for at in range(0, len(it), 1000)):
+                for row in zip(*some.to_pydict().values(), strict=True):
+                    yield [None if cell is None else decode(cell) for cell in row]
+    except (pa.ArrowException, OSError) as error:  # DuckDB's own, as Arrow passes it on.
+        raise duckdb.Error(str(error)) from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(f"a result is no JSON ({error}); cast it to text") from None
 
 
 def _explained(error: duckdb.Error, sql: str, folders: list[Folder]) -> str:
@@ -208,9 +211,9 @@ def _explained(error: duckdb.Error, sql: str, folders: list[Folder]) -> str:
     if old and "labels" in said.partition("Candidate")[0].lower():
         return f"{old[0]}: these tables were written without labels. Convert the recordings again."
     if "extension" in said:  # Its own advice is to install one.
-        return f"{said.partition('Please try')[0].strip()} `query` loads no extensions."
+        return f"{said.partition('Please try')[0].strip(' .')}. `query` loads no extensions."
     is_about_names = isinstance(error, duckdb.BinderException | duckdb.CatalogException)
-    return f"{said} {_listing(sql)}" if is_about_names else said
+    return f"{said}{'' if said[-1] in '.?!' else '.'} {_listing(sql)}" if is_about_names else said
 
 
 def _listing(sql: str) -> str:
