@@ -83,7 +83,7 @@ def reply_in(attributes: Details, events: list[Details], is_whole: bool) -> obje
     ):
         return [{"role": "assistant"} | message for message in messages]
     if choices := [each for each in events if each.get("name") == "gen_ai.choice"]:
-        return {"choices": [_choice(section(each, "attributes")) for each in choices]}
+        return {"choices": [_choice(_said_in(each)) for each in choices]}
     reply = _first(_with_events(attributes, events), *dialects.REPLY[2:], *dialects.OTHER_REPLIES)
     if calls := _first(attributes, "ai.response.toolCalls"):
         return {"role": "assistant", "content": reply, "tool_calls": calls}
@@ -129,11 +129,17 @@ def _messages_in(events: list[Details]) -> list[Details]:
     messages = []
     for event in events:
         if found := _MESSAGE_EVENT.fullmatch(str(event.get("name"))):
-            said = section(event, "attributes")
-            if (body := _message(said, found[1])) is None:
+            if (body := _message(_said_in(event), found[1])) is None:
                 return []
             messages.append(body)
     return messages
+
+
+def _said_in(event: Details) -> Details:
+    """Semantic Kernel gives an event's whole body in one attribute, as JSON or as plain text."""
+    said = section(event, "attributes")
+    body = _first(said, "gen_ai.event.content")
+    return said if body is None else body if type(body) is dict else {"content": body}
 
 
 def _choice(said: Details) -> Details:
