@@ -114,3 +114,20 @@ def test_a_scheduler_that_is_no_address(gametrace, tmp_path):
     (address,) = free_addresses(1)
     result = gametrace("summarize", record_sales(tmp_path / "s"), "--scheduler", f"odd://{address}")
     assert (result.code, "Dask scheduler" in result.err) == (1, True)
+
+
+def test_compare_agrees_in_processes_and_on_dask(fleet, request, gametrace, tmp_path):
+    for number in range(4):
+        record_sales(tmp_path / f"{number}.jsonl", number + 1)
+    (scorer := tmp_path / "length_of_play.py").write_text(
+        "def length(recording):\n    return sum(1 for _ in recording.runs())\n"
+    )
+    arguments = ["compare", fleet, tmp_path, "--score", f"{scorer}:length"]
+    serial = gametrace(*arguments, "--workers", 1)
+    score, runs = serial.json["figures"][:2]
+    assert (serial.json["a"]["count"], score["b"], score["a"]) == (200, 2.5, runs["a"])
+    assert gametrace(*arguments, "--workers", 3) == serial
+    cluster = request.getfixturevalue("cluster")
+    before = cluster.scheduler.n_tasks
+    assert gametrace(*arguments, "--scheduler", cluster.scheduler_address).json == serial.json
+    assert cluster.scheduler.n_tasks - before >= 203
