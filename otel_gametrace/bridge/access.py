@@ -54,6 +54,21 @@ class Refusal(Exception):
 TOKEN_VARIABLE = "GAMETRACE_TOKEN"
 
 _ADDRESS = re.compile(r"(?:\[([\w:.%]+)\]|([\w.-]+)):(\d{1,5})", re.ASCII)
+_ORIGIN = re.compile(r"([a-z][a-z0-9+.-]*)://(\[[0-9a-f:]+\]|[a-z0-9_.-]+)(?::([0-9]{1,5}))?/?")
+_USUAL_PORTS = {"http": 80, "https": 443}
+
+
+def parse_origin(text: str) -> str:
+    """An origin, spelled as a browser sends it."""
+    match = _ORIGIN.fullmatch(text.strip().lower())
+    if match is None or int(match[3] or 0) > 65535:
+        raise InvalidInputError(
+            f"--allow-origin takes one page's scheme, host and port, such as "
+            f"https://game.example:8443, with no path and no wildcard; not {text!r}"
+        )
+    scheme, host, port = match.groups()
+    has_port = port is not None and int(port) != _USUAL_PORTS.get(scheme)
+    return f"{scheme}://{host}:{int(port)}" if has_port else f"{scheme}://{host}"
 
 
 class Address(NamedTuple):
@@ -117,6 +132,14 @@ class Access:
     token: str | None = field(default=None, repr=False)
     tls: Tls | None = None
     allow_unauthenticated: bool = False
+    # The web pages that may send requests, each from `parse_origin`.
+    origins: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        if self.origins and self.token is None:
+            raise InvalidInputError(
+                f"--allow-origin needs a token. Give one with --token-file or {TOKEN_VARIABLE}."
+            )
 
     def check_address(self, address: Address) -> None:
         if not (names_loopback(address) or self.token or self.allow_unauthenticated):

@@ -22,7 +22,7 @@ from yarl import URL
 from otel_gametrace.bridge.access import Access, Address, Reason, Refusal, names_loopback
 from otel_gametrace.bridge.gateway_record import HEADER_PREFIX, Call, Calls
 from otel_gametrace.bridge.intake import Intake
-from otel_gametrace.bridge.over_http import Listener
+from otel_gametrace.bridge.over_http import NOT_FROM_PAGES, Listener
 from otel_gametrace.errors import InvalidInputError
 from otel_gametrace.export.endpoints import host_and_port, is_loopback, parse_url
 from otel_gametrace.models.exchange import may_be_model_call
@@ -37,7 +37,7 @@ _HOP_BY_HOP = {
 # aiohttp adds these to a request, and to a response, that does not have them.
 _REQUEST_DEFAULTS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 _RESPONSE_DEFAULTS = ("Content-Type", "Date", "Server")
-_FOR_US = re.compile(f"Host|Expect|{HEADER_PREFIX}.*", re.IGNORECASE)
+_FOR_US = re.compile(f"Host|Expect|Origin|{HEADER_PREFIX}.*", re.IGNORECASE)
 _PARENT_SEGMENT = re.compile(r"[/\\]\.\.(?:[/\\;]|$)")
 _BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError)
 _MAX_HEADER_BYTES = 128 * 1024
@@ -166,8 +166,10 @@ class Gateway(Listener):
         upstream, target = self._upstream, request.raw_path
         try:
             self._refuse_browsers(request)
-            if request.headers.get("Sec-Fetch-Site", "none") != "none":  # A GET may have no Origin.
-                raise Refusal(Reason.BROWSER, "the gateway takes no requests from web pages")
+            # A page's GET may have no Origin.
+            is_from_page = request.headers.get("Sec-Fetch-Site", "none") != "none"
+            if is_from_page and not self._is_from_named_page(request):
+                raise Refusal(Reason.BROWSER, NOT_FROM_PAGES)
             if not self._access.admits(f"Bearer {request.headers.get(TOKEN_HEADER, '')}"):
                 advice = f"send the bridge's token in the header `{TOKEN_HEADER}: TOKEN`"
                 raise Refusal(Reason.UNAUTHENTICATED, advice)

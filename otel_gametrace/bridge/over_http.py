@@ -38,6 +38,8 @@ _GRACE_SECONDS = 1
 _POLL_SECONDS = 0.1
 # A crowd of NPCs may all connect in one frame, and a client that finds no room waits a second.
 _BACKLOG = 1024
+_ASKED_METHOD = "Access-Control-Request-Method"
+NOT_FROM_PAGES = "the bridge takes no requests from web pages that --allow-origin does not name"
 
 
 class _Connection:
@@ -167,6 +169,7 @@ class Listener(ABC):
     async def _listen(self, app: web.Application, **options: Any) -> None:
         """`options` are for aiohttp's server."""
         app.router.add_route("*", r"/{path:[\s\S]*}", self._serve)
+        app.on_response_prepare.append(self._let_the_page_read)
         # aiohttp logs a malformed request's own bytes, which may hold the token.
         silent = logging.Logger("silent", logging.CRITICAL + 1)
         self._runner = web.AppRunner(
@@ -180,25 +183,52 @@ class Listener(ABC):
 
     async def _serve(self, request: web.Request) -> web.StreamResponse:
         with self._connections.serving(request.protocol):
+            is_preflight = request.method == "OPTIONS" and _ASKED_METHOD in request.headers
+            if is_preflight and self._is_from_named_page(request):
+                return _consent(request)
             return await self._answer(request)
+
+    def _is_from_named_page(self, request: web.Request) -> bool:
+        return request.headers.get("Origin") in self._access.origins
+
+    async def _let_the_page_read(self, request: web.Request, response: web.StreamResponse) -> None:
+        """It reads errors too. What a gateway's upstream has said of origins is replaced."""
+        if self._is_from_named_page(request):
+            response.headers.popall("Access-Control-Allow-Credentials", None)
+            response.headers["Access-Control-Allow-Origin"] = request.headers["Origin"]
+            response.headers["Access-Control-Expose-Headers"] = "*"
+            response.headers.add("Vary", "Origin")
 
     @abstractmethod
     async def _answer(self, request: web.Request) -> web.StreamResponse: ...
 
     def _refuse_browsers(self, request: web.Request) -> None:
         """Browsers send an Origin. A page whose name was pointed at loopback shows in Host too."""
-        if "Origin" in request.headers:
-            raise Refusal(Reason.BROWSER, "the bridge takes no requests from web pages")
+        if "Origin" in request.headers and not self._is_from_named_page(request):
+            raise Refusal(Reason.BROWSER, NOT_FROM_PAGES)
         trusts_its_machine = self._access.token is None and names_loopback(self.address)
         if trusts_its_machine and not names_loopback(request.headers.get("Host", "localhost")):
             raise Refusal(Reason.BROWSER, "address the bridge as localhost, or give it a token")
+
+
+def _consent(preflight: web.Request) -> web.Response:
+    """A preflight cannot carry the token. The request that follows it must."""
+    asked = preflight.headers
+    headers = {
+        "Access-Control-Allow-Methods": asked[_ASKED_METHOD],
+        "Access-Control-Allow-Headers": asked.get("Access-Control-Request-Headers", ""),
+        "Access-Control-Max-Age": "600",
+    }
+    if asked.get("Access-Control-Request-Private-Network") == "true":
+        headers["Access-Control-Allow-Private-Network"] = "true"
+    return web.Response(status=204, headers=headers)
 
 
 JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
 HEALTH = "/health"
 
-# A web page can send neither of these types without asking first, and is never told yes.
+# A web page can send neither of these types without asking first, and only a named one is told yes.
 _ROUTES: dict[str, dict[str, Work]] = {
     "/v1/traces": {JSON: traces.from_json, PROTOBUF: traces.from_protobuf},
     "/v1/events": {JSON: batches.from_json, PROTOBUF: batches.from_protobuf},

@@ -43,6 +43,8 @@ async def serve(
     A gateway needs a `GatewayStore`, and an `upstream` or a `rerun` to get its answers from.
     `watch_for_stop` is given a function that any thread may call to stop as a signal does.
     """
+    if access.origins and addresses.keys() == {"grpc"}:
+        raise InvalidInputError("--allow-origin needs --http or --gateway; a page has no gRPC.")
     for address in addresses.values():
         access.check_address(address)
     loop, stop = asyncio.get_running_loop(), asyncio.Event()

@@ -268,6 +268,10 @@ def serve(
     allow_unauthenticated: Annotated[
         bool, flag("--allow-unauthenticated", "Serve beyond loopback with no token.")
     ] = False,
+    allow_origin: Annotated[
+        list[str] | None,
+        option("ORIGIN", "Let in web pages from here, with the token. May be repeated."),
+    ] = None,
     tls_cert: Annotated[Path | None, option("FILE", "Serve TLS with this PEM certificate.")] = None,
     tls_key: Annotated[Path | None, option("FILE", "Its key, if not in the same file.")] = None,
     max_request_bytes: Annotated[
@@ -299,7 +303,7 @@ def serve(
     import asyncio
 
     from otel_gametrace.bridge import server
-    from otel_gametrace.bridge.access import TOKEN_VARIABLE, Access, Address, Tls
+    from otel_gametrace.bridge.access import TOKEN_VARIABLE, Access, Address, Tls, parse_origin
     from otel_gametrace.bridge.gateway import Upstream
     from otel_gametrace.bridge.gateway_record import GatewayStore
     from otel_gametrace.bridge.store import Store
@@ -329,7 +333,9 @@ def serve(
     target = None if upstream is None else Upstream(upstream)
     addresses = {name: Address.parse(it) for name, it in (named or DEFAULT_ADDRESSES).items()}
     tls = Tls(tls_cert, tls_key or tls_cert) if tls_cert else None
-    access = Access(options.read_token(token_file, TOKEN_VARIABLE), tls, allow_unauthenticated)
+    token = options.read_token(token_file, TOKEN_VARIABLE)
+    origins = frozenset(map(parse_origin, allow_origin or ()))
+    access = Access(token, tls, allow_unauthenticated, origins)
     reading = options.read_options(key_file, None, capture, keep, no_redact)
     plan, classes, redact = None, Capture(reading.capture, erasable=erasable), reading.redact
     if rerun is not None:
