@@ -44,13 +44,14 @@ def tables_of(path, folder):
     except ImportError:
         missing("the tables need pyarrow")
     write_tables([open_source(path, ReadOptions())], folder)
-    names = ("runs", "calls", "mutations")
+    names = ("runs", "calls", "mutations", "events")
     return [parquet.read_table(folder / f"{name}.parquet").to_pylist() for name in names]
 
 
 def check_agreement(path, folder):
     summary, perf, header = gt.summarize(path), gt.perf(path), header_of(path)
-    runs, calls, mutations = tables_of(path, folder)
+    runs, calls, mutations, events = tables_of(path, folder)
+    assert len(events) == summary["entries"]
     models, objects = [each for each in calls if each["kind"] == "model"], [*read(path).runs()]
     observed = {
         each["ruleId"]: float(re.search(r"\d[\d.]*\d|\d", each["message"])[0])

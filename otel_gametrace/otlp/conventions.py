@@ -104,6 +104,7 @@ MODEL_CALL = Convention(
         "provider": "gen_ai.provider.name",
         "responseModel": "gen_ai.response.model",
         "responseId": "gen_ai.response.id",
+        "otherHost": "gametrace.other_host",
         "turn": "gametrace.turn",
         "providerAttempts": {
             "retry": {"retries": "gametrace.retries"},

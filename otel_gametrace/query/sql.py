@@ -25,8 +25,8 @@ try:
 except ImportError as error:
     raise GameTraceError(f"SQL needs {error.name}: install otel-gametrace[sql]") from None
 
-# A PIVOT first creates a type, and counts as several statements.
-_ALLOWED = ("SELECT", "CREATE", "MULTI")
+# The kinds of statement. A PIVOT first creates a type, or in a later DuckDB is one MULTI.
+_ALLOWED = re.compile("(CREATE )*(SELECT|MULTI)")
 _UNKNOWN_TOKENS = "input_tokens is null or output_tokens is null"
 _SUMS = "SQL's sums leave them out."
 # For each table: which rows are meant, and when such a row lacks something.
@@ -125,7 +125,7 @@ def _tables_in(sql: str, scratch: str) -> list[str]:
         raise InvalidInputError("the SQL is not valid Unicode; check the terminal's encoding")
     with _connect(scratch) as connection:
         kinds = [each.type.name for each in connection.extract_statements(sql)]
-        if not kinds or set(kinds).difference(_ALLOWED) or "SELECT" in kinds[:-1]:
+        if not _ALLOWED.fullmatch(" ".join(kinds)):
             raise InvalidInputError(f"the SQL must be one SELECT. {_listing(sql)}")
         if kinds != ["SELECT"]:  # Its columns may depend on the rows.
             return _named_in(sql)

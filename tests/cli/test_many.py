@@ -51,6 +51,29 @@ def test_serial_processes_and_dask_agree(command, fleet, request, gametrace):
     assert cluster.scheduler.n_tasks - before >= 199
 
 
+def test_query_gives_the_same_rows_anywhere(fleet, request, gametrace):
+    arguments = ["query", "from calls", fleet, "--format", "csv"]
+    serial = gametrace(*arguments, "--workers", 1)
+    assert (serial.code, len(serial.stdout) > 50_000) == (0, True)
+    assert gametrace(*arguments, "--workers", 3) == serial
+    cluster = request.getfixturevalue("cluster")
+    before = cluster.scheduler.n_tasks
+    on_cluster = gametrace(*arguments, "--scheduler", cluster.scheduler_address)
+    assert (on_cluster.code, on_cluster.stdout) == (0, serial.stdout)
+    assert cluster.scheduler.n_tasks - before >= 199
+
+
+def test_a_cluster_leaves_out_a_broken_recording(cluster, gametrace, tmp_path):
+    record_sales(tmp_path / "a.jsonl", 2)
+    bad = record_sales(tmp_path / "b.jsonl", 3)
+    bad.write_bytes(bad.read_bytes().replace(b"sale-3", b"sale-4"))
+    arguments = ["query", "select count(*) as n from runs", tmp_path]
+    arguments += ["--scheduler", cluster.scheduler_address]
+    assert gametrace(*arguments).code == 1
+    result = gametrace(*arguments, "--skip-broken")
+    assert (result.code, result.json, "b.jsonl, line" in result.err) == (2, [{"n": 2}], True)
+
+
 def test_totals_are_the_sums_and_each_play_keeps_its_runs(fleet):
     whole = gt.summarize(fleet)
     parts = [gt.summarize(each["file"]) for each in gt.verify(fleet)["recordings"]]

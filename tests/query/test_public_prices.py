@@ -9,6 +9,7 @@ from importlib.metadata import version
 import openai
 import pytest
 from genai_prices.data import providers
+from opentelemetry.sdk.trace import TracerProvider
 
 import otel_gametrace as gt
 from otel_gametrace.runs import public_prices
@@ -88,7 +89,19 @@ def test_only_the_model_that_answered_counts_and_a_recorded_cost_stays(cost):
     assert cost("openai", "gpt-5", input_tokens=0, output_tokens=0) is None
 
 
-def test_a_local_server_that_answers_under_a_hosted_name(tmp_path):
+@pytest.mark.parametrize(("host", "is_priced"), [("api.openai.com", True), ("localhost", False)])
+def test_a_span_that_names_its_server(host, is_priced, tmp_path):
+    provider = TracerProvider()
+    provider.add_span_processor(gt.GameTraceSpanProcessor(path := tmp_path / "s.jsonl"))
+    said = {"operation.name": "chat", "provider.name": "openai", "request.model": "gpt-5"}
+    said |= {"usage.input_tokens": 10, "usage.output_tokens": 5}
+    attributes = {f"gen_ai.{key}": it for key, it in said.items()} | {"server.address": host}
+    provider.get_tracer("game").start_span("chat", attributes=attributes).end()
+    provider.shutdown()
+    assert gt.perf(path, prices="public")["costKnown"] is is_priced
+
+
+def test_a_local_server_that_answers_under_a_hosted_name(gametrace, tmp_path):
     usage = {"prompt_tokens": 10, "completion_tokens": 5}
     choice = {
         "index": 0,
@@ -109,6 +122,8 @@ def test_a_local_server_that_answers_under_a_hosted_name(tmp_path):
     report = gt.perf(path, prices="public")
     assert (report["totalTokens"], report["totalCost"], report["knownCost"]) == (30, None, 0)
     assert gt.perf(path, prices={"gpt-5": {"input": 0, "output": 0}})["totalCost"] == 0
+    gametrace("convert", path, "--to", "otlp-json", "--lean", "--out", tmp_path / "lean.json")
+    assert gt.perf(tmp_path / "lean.json", prices="public")["knownCost"] == 0
 
 
 def test_the_output_names_the_version_and_the_default_is_unknown(gametrace, tmp_path):

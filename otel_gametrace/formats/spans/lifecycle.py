@@ -16,7 +16,7 @@ from otel_gametrace.runs.facts import Details
 
 _REPLY = (
     *("provider", "requestedModel", "responseModel", "responseId"),
-    *("stopReason", "requestedTools", "result"),
+    *("stopReason", "requestedTools", "result", "otherHost"),
 )
 
 

@@ -18,6 +18,7 @@ from otel_gametrace.journal.content_file import DIGEST, ERASED_KEY
 from otel_gametrace.journal.entry import Entry
 from otel_gametrace.journal.timestamps import parse_time
 from otel_gametrace.journal.values import load_strict, load_value
+from otel_gametrace.models.exchange import provider_at
 from otel_gametrace.otlp import conventions, dialects, foreign
 from otel_gametrace.otlp.dialects import Role
 from otel_gametrace.otlp.foreign_policy import is_prose
@@ -251,6 +252,7 @@ def _model_call(attributes: Details, subject: str | None) -> Details:
         _first(attributes, dialects.PROVIDER, _name),
         attributes.get(dialects.REQUESTED_TOOLS),
     )
+    provider = dialects.PROVIDER_NAMES.get(provider, provider)
     wait = next((key for key in dialects.FIRST_CHUNK if key in attributes), "")
     waited = _amount(attributes[wait]) if wait else None
     own = conventions.details_of(attributes, conventions.MODEL_CALL.fields)
@@ -261,16 +263,23 @@ def _model_call(attributes: Details, subject: str | None) -> Details:
     if cost == 0 and dialects.COST[0] not in attributes:
         cost = None
     return tokens | {
-        "provider": dialects.PROVIDER_NAMES.get(provider, provider),
+        "provider": provider,
         "requestedModel": _first(attributes, dialects.REQUESTED_MODEL, _name),
         "responseModel": _first(attributes, dialects.RESPONSE_MODEL, _name),
         "responseId": _first(attributes, dialects.RESPONSE_ID, _name),
         "stopReason": _first(attributes, dialects.STOP_REASON, _stop_reason),
         "requestedTools": asked if type(asked) is list else None,
         "providerAttempts": own.get("providerAttempts"),
+        "otherHost": own.get("otherHost") is True or _is_other_host(attributes, provider) or None,
         "cost": cost,
         "firstChunkNs": None if waited is None else waited * dialects.FIRST_CHUNK[wait],
     }
+
+
+def _is_other_host(attributes: Details, provider: str | None) -> bool:
+    """Instrumentors name the maker of the client, whatever server it is pointed at."""
+    host = facts.text(attributes.get("server.address"))
+    return bool(host and provider in ("openai", "anthropic") and provider_at(host) != provider)
 
 
 def _with_objects_opened(attributes: Details) -> Details:
