@@ -3,36 +3,65 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
+from otel_gametrace.cli import progress
 from otel_gametrace.cli.output import CheckFailed, tell
 from otel_gametrace.errors import GameTraceError, explaining_file_errors
 from otel_gametrace.signals import cleaning_up_on_signals
 
-# In the order of `--help`. Each is a function of that name, in the module that is given here.
-COMMANDS = {
-    "demo": "play",
-    **dict.fromkeys(("verify", "summarize", "perf", "evaluate"), "examine"),
-    "compare": "comparing",
-    "query": "querying",
-    "inspect": "viewing",
-    "show": "story",
-    **dict.fromkeys(("replay", "blame", "diff", "effects"), "history"),
-    **dict.fromkeys(("convert", "export", "fetch", "serve"), "transfer"),
-    "keygen": "keys",
-    "erase": "erasing",
-    **dict.fromkeys(("rerun", "bench"), "play"),
+# The commands by purpose, in the order of `--help`. Each is a function of its name, in the module
+# that is given here, and has an example.
+PURPOSES = {
+    "Start": {"demo": ("play", "--out demo")},
+    "Ask what happened": {
+        "show": ("story", "demo/market.jsonl --actor smith"),
+        "blame": ("history", "demo/market.jsonl /player/gold"),
+        "inspect": ("viewing", "demo/market.jsonl --out report.html"),
+        "summarize": ("examine", "demo/market.jsonl"),
+        "perf": ("examine", "demo/market.jsonl"),
+        "query": ("querying", '"select actor_id, count(*) from runs group by 1" demo/market.jsonl'),
+    },
+    "Make it happen again": {
+        "rerun": ("play", "s.jsonl -- python game.py"),
+        "replay": ("history", "demo/market.jsonl --tick 1200"),
+        "diff": ("history", "demo/market.jsonl demo/rerun/market.jsonl"),
+        "effects": ("history", "demo/market.jsonl --after 20"),
+    },
+    "Catch it in CI": {
+        "evaluate": ("examine", "demo/market.jsonl --spec demo/spec.json"),
+        "compare": ("comparing", "old new --pair-by seed --fail-if score:insult=higher"),
+        "bench": ("play", "examples/bench_scenarios.py:SCENARIOS --iterations 3"),
+    },
+    "Prove and erase": {
+        "verify": ("examine", "demo/market.jsonl"),
+        "keygen": ("keys", "--out studio"),
+        "erase": ("erasing", "s.jsonl --label player=p-42"),
+    },
+    "Connect other tools": {
+        "serve": ("transfer", "traces/s.jsonl --capture all"),
+        "export": ("transfer", "demo/market.jsonl"),
+        "fetch": ("transfer", "--out copy.jsonl"),
+        "convert": ("transfer", "demo/market.jsonl --to otlp-json --out spans.json"),
+    },
 }
+COMMANDS = {name: command for group in PURPOSES.values() for name, command in group.items()}
+# These run a game or a server, which print for themselves.
+_WITHOUT_PROGRESS = {"demo", "rerun", "bench", "serve"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 if all is well, 2 if valid input fails a check, and 1 for any error."""
     arguments = sys.argv[1:] if arguments is None else list(arguments)
+    is_quiet = "--follow" in arguments or not _WITHOUT_PROGRESS.isdisjoint(arguments[:1])
+    showing = nullcontext() if is_quiet else progress.shown()
     try:
-        with cleaning_up_on_signals(), explaining_file_errors():
+        with cleaning_up_on_signals(), explaining_file_errors(), showing:
             _app(arguments)(arguments or ["--help"], prog_name="gametrace")
     except KeyboardInterrupt:  # Before or after the command itself, where Typer does the same.
         return 130
@@ -51,6 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _app(arguments: Sequence[str]) -> typer.Typer:
     app = typer.Typer(
+        cls=_ByPurpose,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
@@ -58,8 +88,19 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
     )
     app.callback()(_root)
     for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
-        app.command(name)(getattr(import_module(f"{__name__}.{COMMANDS[name]}"), name))
+        module, example = COMMANDS[name]
+        function = getattr(import_module(f"{__name__}.{module}"), name)
+        # The first character keeps the lines from being wrapped.
+        app.command(name, epilog=f"\b\nExample:\n  gametrace {name} {example}")(function)
     return app
+
+
+class _ByPurpose(TyperGroup):
+    def format_commands(self, context: Any, formatter: Any) -> None:
+        for purpose, names in PURPOSES.items():
+            with formatter.section(purpose):
+                texts = ((self.commands[name].help or "").partition("\n")[0] for name in names)
+                formatter.write_dl([*zip((f"{name:9}" for name in names), texts, strict=True)])
 
 
 def _show_version(wanted: bool) -> None:

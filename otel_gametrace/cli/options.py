@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from otel_gametrace.cli import output
+from otel_gametrace.cli import output, progress
 from otel_gametrace.errors import InvalidInputError
 
 if TYPE_CHECKING:
@@ -61,8 +61,8 @@ Capture = Annotated[
     option(
         "CLASSES",
         (
-            "Content to keep of other people's spans and CoreAI logs: "
-            "inputs, arguments, results, exceptions or all."
+            "Content to take from other tools' spans and logs: inputs, arguments, results, "
+            "exceptions or all. It takes nothing out of a record of ours."
         ),
     ),
 ]
@@ -144,6 +144,7 @@ def one_source(paths: list[Path], reading: ReadOptions, out: Path | None = None)
 
     source = open_source(paths, reading)
     protect(source.files, out)
+    progress.expect(source.files)
     return source
 
 
@@ -161,7 +162,9 @@ def all_sources(
         paths = [path if str(path) == "-" else path.absolute() for path in paths]
     sources = open_sources(paths, reading, recursive, skipped)
     refused = [Path(row["file"]) for row in (skipped.rows if skipped else ())]
-    protect([*refused, *(file for source in sources for file in source.files)], out)
+    files = [file for source in sources for file in source.files]
+    protect([*refused, *files], out)
+    progress.expect(files)
     return sources
 
 

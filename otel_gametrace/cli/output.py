@@ -6,9 +6,11 @@ import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, redirect_stdout, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
+from otel_gametrace.cli import progress
 from otel_gametrace.text import printable as printable
 
 _NOT_ASCII = re.compile("[^\0-~]+")
@@ -22,7 +24,8 @@ class CheckFailed(Exception):
 
 
 def tell(message: str) -> None:
-    with suppress(OSError):  # A log on a full disk must not stop a server that a game relies on.
+    # A log on a full disk must not stop a server that a game relies on.
+    with suppress(OSError), progress.cleared():
         print(printable(message), file=sys.stderr, flush=True)
 
 
@@ -73,7 +76,10 @@ def conclude(report: dict[str, Any], render: Render, style: str | None, out: Pat
 def write(chunks: Iterable[bytes], out: Path | None) -> None:
     if out is None or str(out) == "-":
         sys.stdout.flush()
-        sys.stdout.buffer.writelines(chunks)
+        first = next(chunks := iter(chunks), b"")
+        if not sys.stdout.seekable() or sys.stdout.isatty():  # It may reach the same terminal.
+            progress.end()
+        sys.stdout.buffer.writelines(chain([first], chunks))
         sys.stdout.buffer.flush()
         return
     from otel_gametrace.journal.disk import replacing

@@ -4,7 +4,8 @@ import errno
 import os
 import sys
 import time
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -24,10 +25,16 @@ _HELD_BY_ANOTHER = (BlockingIOError, PermissionError)
 # Windows replaces no file that is open, and readers and virus scanners open one for a moment.
 _RETRY_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0) if sys.platform == "win32" else ()
 
+# For the command's progress line: the file that was opened last, and its stream while that lives.
+latest_opened: tuple[Path, Callable[[], BinaryIO | None]] = Path(), lambda: None
+
 
 def open_to_read(path: Path, buffering: int = -1) -> BinaryIO:
     """Open a file that a game may be writing, and may rename or delete while it is open."""
-    return open(path, "rb", buffering, opener=_opener)
+    global latest_opened
+    stream = open(path, "rb", buffering, opener=_opener)  # noqa: SIM115
+    latest_opened = path, weakref.ref(stream)
+    return stream
 
 
 def create_private(path: Path) -> BinaryIO:
