@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -188,11 +189,16 @@ class Exporter:
         self._flush()
 
     def _is_live(self) -> bool:
-        """False also for another tool's file, of which we cannot tell."""
+        """False also if we cannot tell, as of another tool's file."""
         try:
             return bool(self.record.is_live())
         except FileNotFoundError:
             return False
+
+    def _cannot_tell_if_live(self) -> bool:
+        with suppress(FileNotFoundError):
+            return self.record.is_live() is None
+        return False
 
     def _begin(self, first: Entry) -> None:
         recording_id, sent = str(first.details().get("recordingId")), self._reached
@@ -236,6 +242,11 @@ class Exporter:
     def _finish(self, trailer: list[Entry]) -> None:
         unfinished = self._mapper.finish()
         if not self._reached.finished:
+            if unfinished and self._cannot_tell_if_live():
+                self._warn(
+                    f"{len(unfinished)} open spans were sent as unfinished. This file's writer "
+                    "takes no lock, so it may still be running. If it is, use --follow."
+                )
             self._queue(unfinished)
             for entry in trailer:
                 self._queue(self._mapper.add(entry))

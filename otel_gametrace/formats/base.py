@@ -107,7 +107,7 @@ class Source(ABC):
         return self.integrity.recording_id
 
     def is_live(self) -> bool | None:
-        """Whether a writer has it open. None for a format in which that cannot be told."""
+        """Whether a writer has it open. None if that cannot be told, for want of a lock."""
         return None
 
     def growing(self) -> Source:

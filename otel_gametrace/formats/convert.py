@@ -41,7 +41,7 @@ def converted(source: Source, to: str, lean: bool = False, workers: int = 1) -> 
     encode = partial(_encode, source, to, lean, partitions)
     workers = min(workers, partitions)
     # Workers would find a live record at different lengths.
-    if workers > 1 and not source.is_live():
+    if workers > 1 and source.is_live() is False:
         return _encode_in_parallel(source, encode, workers)
     return (data for _, data in encode(range(partitions)))
 

@@ -24,6 +24,7 @@ from otel_gametrace.journal.reader import JournalReader, gone
 _BLOCK_BYTES = 256 * 1024
 _TAIL_BYTES = 4096
 _RECORDING_ID = re.compile(rb'"recordingId":"([^"]*)"')
+_NO_LOCK = b'"lock":false'
 
 
 class NativeSource(Source):
@@ -46,7 +47,7 @@ class NativeSource(Source):
         self.anchor = first
         self._list_files(numbered)
 
-    def is_live(self) -> bool:
+    def is_live(self) -> bool | None:
         self._look_for_new_files()
         files = self.files
         if self._first is not None and not files[-1].exists():
@@ -56,7 +57,11 @@ class NativeSource(Source):
             with suppress(FileNotFoundError):
                 if is_being_written(path):
                     return True
-        return False
+        # Of a writer that takes no lock, nobody can tell. The latest header that was read says so.
+        if not (header := self.integrity.header):
+            with suppress(FileNotFoundError, IndexError), open_to_read(files[-1]) as stream:
+                header = {"lock": _NO_LOCK not in stream.readline(512)}
+        return None if header.get("lock") is False else False
 
     def entries(self, follow: Follow | None = None) -> Iterator[Entry]:
         self.integrity = Integrity()

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import otel_gametrace as gt
+from otel_gametrace.journal.writer import JournalWriter
 from tests.support.plays import act, begun_elsewhere
 
 
@@ -148,6 +149,18 @@ def test_work_that_a_dead_game_left_is_a_problem(follow, page, path):
         holds(page, "#list", "under way")
     holds(page, "#problem", "Next problem (1)")
     holds(page, "#verdict", "unsealed")
+
+
+@pytest.mark.peer
+def test_the_work_of_a_writer_without_a_lock_is_not_taken_for_dead(follow, page, path):
+    writer = JournalWriter(path, header={"lock": False})
+    writer.append(gt.Event("input.received", session_id="s", actor_id="sage", input_id="in"))
+    copy = path.read_bytes()
+    writer.close()
+    path.write_bytes(copy)
+    page.goto(follow())
+    holds(page, "#list", "under way")
+    holds(page, "#problem", "No problems")
 
 
 @pytest.mark.peer

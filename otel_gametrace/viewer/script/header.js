@@ -8,7 +8,7 @@ import { update, view, watch } from "./view.js";
 const VERDICTS = {
   sealed: ["ok", "The hash chain is whole, and was closed cleanly."],
   intact: ["ok", "The hash chain is sound. This format has no seal."],
-  live: ["ok", "Sound so far, and still being written. The totals are of runs that have ended."],
+  live: ["ok", "Sound so far, and not closed yet. The totals are of runs that have ended."],
   unsealed: ["warning", "Sound so far, but not closed: live, crashed or shortened."],
   torn: ["warning", "Sound up to a last line that was cut short."],
   partial: ["warning", "Sound, but its oldest files are missing."],
