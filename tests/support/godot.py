@@ -44,3 +44,8 @@ def command(runtime="godot") -> list[str]:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     shutil.copy(PROGRAM, folder)
     return [*new_project(folder), "--script", "program.gd", "--"]
+
+
+def environment(folder):
+    """An environment in which Godot keeps a project's logs and `user://` in this folder."""
+    return os.environ | {"XDG_DATA_HOME": str(folder)}

@@ -37,7 +37,7 @@ class Block:
 
 	func _write(kind: String, details: Dictionary, more := {}) -> void:
 		more.merge(details)
-		_sink.write(kind, more, _origin)
+		_sink.write(kind, Sink.known(more), _origin)
 
 	func _end(kind: String, details: Dictionary, more := {}) -> void:
 		if _count("end") == 1:
@@ -99,7 +99,8 @@ class Run:
 		var given := _sink.checked(options, ["operation_id", "tick"])
 		_sink.mutate({"type": type, "payload": payload}, given, _who, _span)
 
-	## An entry of the game's own kind, such as "quest.offered". Its details are always kept.
+	## An entry of the game's own kind, such as "quest.offered". Its details are kept, but
+	## `arguments`, `result` and `error` among them only with their classes of content.
 	func event(kind: Variant, details := {}) -> void:
 		var name: Variant = _sink.name("kind", kind)
 		if name == null or _NOT_THE_GAMES.any(func(start): return name.begins_with(start)):

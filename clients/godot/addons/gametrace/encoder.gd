@@ -45,7 +45,7 @@ static func quote(text: String) -> String:
 	while found:
 		var code := text.unicode_at(found.get_start())
 		text = text.replace(found.get_string(), _ESCAPES.get(code, "\\u%04x" % code))
-		found = _unprintable.search(text, found.get_start())
+		found = _unprintable.search(text, found.get_start() + 1)
 	return '"' + text + '"'
 
 

@@ -23,8 +23,8 @@ func _notification(what: int) -> void:
 		close()
 
 
-## Begins a record at `path`, or goes on with the one that is there. After an error, the other
-## methods record nothing. The options are:[br]
+## Begins a record at `path`, or goes on with the one that is there. A relative path is in user://.
+## After an error, the other methods record nothing. The options are:[br]
 ## `world`: a Callable that returns the game's state, or the Dictionary that is that state.[br]
 ## `capture`: "all", or some of "inputs", "arguments", "results" and "exceptions".[br]
 ## `labels`: small facts about this launch, such as the player's id.[br]
@@ -34,8 +34,10 @@ func open(path: String, options := {}) -> Error:
 	close()
 	_sink = Sink.new()
 	var given := _sink.checked(options, ["world", "capture", "labels", "service", "max_file_bytes"])
-	var world: Variant = given.get("world", Callable())
-	_sink.world = world if typeof(world) == TYPE_CALLABLE else func(): return world
+	if "world" in given:
+		_sink.world = (
+			given.world if typeof(given.world) == TYPE_CALLABLE else func(): return given.world
+		)
 	var capture: Variant = given.get("capture", [])
 	var classes := Array(capture if typeof(capture) >= TYPE_ARRAY else str(capture).split(","))
 	classes = classes.map(func(each): return str(each).strip_edges())
@@ -51,7 +53,9 @@ func open(path: String, options := {}) -> Error:
 		"labels": _sink.labels(given.get("labels")),
 	}
 	var limit: Variant = _sink.whole("max_file_bytes", given.get("max_file_bytes"))
-	var file := ProjectSettings.globalize_path(path)
+	var file := ProjectSettings.globalize_path(
+		"user://" + path if path.is_relative_path() else path
+	)
 	var error := _sink.journal.open(file, Sink.known(header), limit if limit else 256 << 20)
 	if "world" in given:
 		# A restarted game has loaded some state, and may use its operation ids again.

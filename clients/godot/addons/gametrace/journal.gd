@@ -1,8 +1,10 @@
 extends RefCounted
 ## A record's files: whole lines in one chain, from any number of threads. See docs/format.md.
 ##
-## Godot cannot lock a file. So before each write, the journal checks that the file has the length
-## that it left. If not, another launch has taken it over, and this one starts a record of its own.
+## Godot cannot lock a file, so the latest launch takes a record over. While it opens the record it
+## holds a folder, PATH.opening, which only one process can make, and gives a write that is under
+## way time to land. Before each write, a journal checks that there is no such folder, and then that
+## the file has the length that it left. If not, it goes on in a record of its own.
 
 const Encoder := preload("encoder.gd")
 
@@ -12,6 +14,9 @@ const _ENVELOPE_BYTES := 512
 const _HASH_FIELD_BYTES := 75
 const _LINE_START := '{"sequence":'
 const _LINE_FEED := 10
+const _LANDING_MSEC := 250
+## A folder that lasts for this long was left by a launch that was killed.
+const _OPENING_MSEC := 3000
 
 ## The first file of the record.
 var path := ""
@@ -22,11 +27,13 @@ var _mutex := Mutex.new()
 var _crypto := Crypto.new()
 var _header := {}
 var _max_file_bytes := 0
+var _folder: DirAccess
 var _file: FileAccess
 var _number := 1
 var _size := 0
 var _room := 0
 var _is_fresh := true
+var _is_opening := false
 var _has_snapshot := false
 var _sequence := 0
 var _head := ""
@@ -51,15 +58,24 @@ func open(first: String, header: Dictionary, max_file_bytes: int) -> Error:
 	_max_file_bytes = max_file_bytes
 	_header = {"formatVersion": 1, "recordingId": "", "algorithm": "sha256", "lock": false}
 	_header.merge(header)
+	DirAccess.make_dir_recursive_absolute(path.get_base_dir())
+	_folder = DirAccess.open(path.get_base_dir())
+	if _folder == null:
+		return _stop("the folder of %s cannot be made" % path, ERR_FILE_BAD_PATH)
+	_folder.include_hidden = true
+	var deadline := Time.get_ticks_msec() + _OPENING_MSEC
+	while DirAccess.make_dir_absolute(first + ".opening") == ERR_ALREADY_EXISTS:
+		if Time.get_ticks_msec() > deadline:
+			break
+		OS.delay_msec(10)
 	_mutex.lock()
+	_is_opening = true
 	_start_chain()
 	var error := _resume()
-	if error == OK and _file == null:
-		error = ERR_FILE_CANT_WRITE
-	elif error != OK:
-		_file = null
+	DirAccess.remove_absolute(first + ".opening")
+	_is_opening = false
 	_mutex.unlock()
-	return error
+	return ERR_FILE_CANT_WRITE if error == OK and _file == null else error
 
 
 func is_open() -> bool:
@@ -79,7 +95,8 @@ func append(entries: Array, needs_snapshot := false, is_snapshot := false) -> bo
 	var is_refused := _file != null and needs_snapshot and not _has_snapshot
 	if not is_refused:
 		for each: Array in entries:
-			_write(each)
+			if not _write(each) and _holds_file():
+				_write(each)
 		_is_fresh = _is_fresh and is_snapshot and not _has_snapshot
 		if is_snapshot:
 			_has_snapshot = true
@@ -130,7 +147,7 @@ func _with_infix(infix: String) -> String:
 ## The number of the newest file. Retention may have deleted any of the earlier ones.
 func _newest() -> int:
 	var newest := 1
-	for name in DirAccess.get_files_at(path.get_base_dir()):
+	for name in _folder.get_files():
 		var digits := name.trim_prefix(path.get_file().get_basename() + ".").get_slice(".", 0)
 		var number := digits.to_int() if digits.is_valid_int() and digits.length() < 10 else 0
 		if number > newest and _file_of(number).get_file() == name:
@@ -164,21 +181,23 @@ func _begin_file(number: int) -> void:
 
 
 ## Reads only the first line and the last of the newest file, so that a launch is quick.
-func _resume() -> Error:
-	if not DirAccess.dir_exists_absolute(path.get_base_dir()):
-		DirAccess.make_dir_recursive_absolute(path.get_base_dir())
-	if not DirAccess.dir_exists_absolute(path.get_base_dir()) or not _open_file(_newest()):
-		return _stop("%s cannot be opened" % path, ERR_FILE_CANT_OPEN)
+func _resume(has_waited := false) -> Error:
+	if not _open_file(_newest()):
+		return ERR_FILE_CANT_OPEN
 	var ends := _ends_of(_file, _size)
+	if not has_waited and (_size or _number > 1) and _kind_of(ends.last) != "recording.sealed":
+		_file = null
+		OS.delay_msec(_LANDING_MSEC)
+		return _resume(true)
 	var torn: PackedByteArray = ends.torn
 	var is_empty: bool = ends.last.is_empty()
 	var lacks_line_feed: bool = ends.lacks_line_feed
-	if is_empty and not _LINE_START.begins_with(_ascii(torn, 0, _LINE_START.length())):
+	if is_empty and not _LINE_START.begins_with(_start_of(torn, _LINE_START.length())):
 		return _stop("%s is not a gametrace record" % path, ERR_FILE_UNRECOGNIZED)
 	if is_empty and _number > 1:  # The last writer stopped before this file had its first line.
 		var earlier := FileAccess.open(_file_of(_number - 1), FileAccess.READ)
 		ends = _ends_of(earlier, earlier.get_length()) if earlier else ends
-	var kind := _ascii(ends.last, 0, 80).get_slice('"', 5)
+	var kind := _kind_of(ends.last)
 	is_resumed = not is_empty or _number > 1
 	if is_resumed:
 		var problem := _adopt(ends.first, ends.last)
@@ -187,9 +206,9 @@ func _resume() -> Error:
 			return _stop("%s %s" % [_file_of(_number), problem], ERR_FILE_UNRECOGNIZED)
 
 	var recovery := {"cleanClose": kind == "recording.sealed" and torn.is_empty()}
-	if torn and _file.get_length() == _size:
+	if torn and _is_ours():
 		recovery.merge({"tornBytes": torn.size(), "tornFile": _set_aside(torn)})
-	if lacks_line_feed and _file and _file.get_length() == _size:
+	if lacks_line_feed and _is_ours():
 		_store("\n".to_utf8_buffer())
 	if _file and is_empty:
 		_write_own("recording.opened", _header, {"file": _number})
@@ -258,13 +277,19 @@ func _set_aside(torn: PackedByteArray) -> String:
 	return aside.get_file()
 
 
-## Whether the file is still this journal's alone. If it is not, a new record is begun.
+func _is_ours() -> bool:
+	if _file and not _is_opening and _folder.dir_exists(path.get_file() + ".opening"):
+		_size = -1  # The file is lost for good.
+	return _file != null and _file.get_length() == _size
+
+
+## Whether there is a file to write to. If another has taken it, a new record is begun.
 func _holds_file() -> bool:
-	if _file == null or _file.get_length() == _size:
+	if _file == null or _is_ours():
 		return _file != null
 	var lost := path
 	path = _with_infix("-" + new_id(4))
-	warn("%s was changed by another program. Recording goes on in %s." % [lost, path])
+	warn("%s was taken over or changed by another program. Recording goes on in %s." % [lost, path])
 	_start_chain()
 	_begin_file(1)
 	var message := "This launch lost %s to another writer, and goes on here." % lost.get_file()
@@ -278,17 +303,19 @@ func _write_own(kind: String, details: Dictionary, more := {}) -> void:
 	_write(entry(kind, Encoder.new().encode(all)))
 
 
-func _write(parts: Array) -> void:
+func _write(parts: Array) -> bool:
 	var line := (
 		'%s%d%s,"operationalTimestamp":"%s"%s,"prevHash":"%s"'
 		% [_LINE_START, _sequence + 1, parts[0], _now(), parts[1], _head]
 	)
 	var digest := line.sha256_text()
 	var bytes := (line + ',"hash":"' + digest + '"}\n').to_utf8_buffer()
-	if _file and _file.get_length() == _size:
-		_sequence += 1
-		_head = digest
-		_store(bytes)
+	if not _is_ours():
+		return false
+	_sequence += 1
+	_head = digest
+	_store(bytes)
+	return true
 
 
 func _store(bytes: PackedByteArray) -> void:
@@ -338,12 +365,16 @@ static func _hash_of(line: PackedByteArray) -> String:
 
 
 static func _sequence_of(line: PackedByteArray) -> int:
-	var start := _ascii(_trimmed(line), 0, 28)
+	var start := _start_of(_trimmed(line), 28)
 	return start.get_slice(",", 0).to_int() if start.begins_with(_LINE_START) else 0
 
 
-static func _ascii(bytes: PackedByteArray, from: int, to: int) -> String:
-	return bytes.slice(from, to).get_string_from_ascii()
+static func _kind_of(line: PackedByteArray) -> String:
+	return _start_of(line, 80).get_slice('"', 5)
+
+
+static func _start_of(bytes: PackedByteArray, length: int) -> String:
+	return bytes.slice(0, length).get_string_from_ascii()
 
 
 ## The bytes without a byte-order mark before them, or blanks around them.

@@ -118,11 +118,12 @@ func origin(who: Dictionary, span := {}) -> Array:
 	return [Journal.envelope(known(who)), Journal.envelope(known(span)) if span else ""]
 
 
-## Writes an entry without its null values, and without content that is not to be captured.
+## Writes an entry without the content that is not to be captured.
 func write(kind: String, details: Dictionary, from: Array) -> void:
 	if not journal.is_open():
 		return
-	var kept := known(details)
+	var kept := {}
+	kept.merge(details)
 	for key: String in _CONTENT:
 		if key in kept and _CONTENT[key] not in capture:
 			kept.erase(key)
@@ -179,7 +180,7 @@ func mutate(change: Dictionary, given: Dictionary, who: Dictionary, parent: Dict
 	_tick = _tick if who.tick == null else who.tick
 	if not journal.append([Journal.entry("world.mutation", text, from)], world.is_valid()):
 		# The file needs a snapshot. The world has this change already, so its entry comes first.
-		var first := _with_state("world.snapshot", {"reason": "rotation"}, world.call())
+		var first := _with_state("world.snapshot", {"reason": "rotation"}, _state({}))
 		if "world.snapshot" in first[-1][0]:
 			text = text.left(-1) + ',"snapshotFollows":true}'
 		journal.append([Journal.entry("world.mutation", text, from)] + first, false, true)
@@ -211,12 +212,13 @@ func checkpoint(given: Dictionary) -> String:
 	if not is_whole or is_same(given.get("keep_state"), true):
 		entries = _with_state("world.checkpoint", {"hash": digest}, state, from)
 	if not journal.append(entries, is_whole and world.is_valid()):
-		var first := _with_state("world.snapshot", {"reason": "rotation"}, world.call())
+		var first := _with_state("world.snapshot", {"reason": "rotation"}, _state({}))
 		journal.append(first + entries, false, true)
 	_world_mutex.unlock()
 	return digest if is_whole else ""
 
 
+## If the game's `world` has a script error, only this function stops, and no lock stays held.
 func _state(given: Dictionary) -> Variant:
 	return given.state if "state" in given else world.call() if world.is_valid() else null
 
