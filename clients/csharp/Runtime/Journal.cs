@@ -39,7 +39,6 @@ namespace OtelGameTrace
         // A line ends with its hash in 75 bytes, and has that of the line before in the 78 before those.
         const int HashBytes = 75, LinkBytes = 78;
         static readonly Regex LineStart = new Regex("^\\{\"sequence\":([0-9]{1,18}),\"kind\":\"([^\"]*)");
-        static readonly Regex LineEnd = new Regex("^,\"prevHash\":\"([0-9a-f]{64})\",\"hash\":\"([0-9a-f]{64})\"\\}$");
 
         readonly SHA256 sha = SHA256.Create();
         readonly Stopwatch clock = Stopwatch.StartNew();
@@ -239,9 +238,10 @@ namespace OtelGameTrace
             while (end > start && (line[end - 1] == '\r' || line[end - 1] == ' ' || line[end - 1] == '\t')) end--;
             if (end - start < HashBytes + LinkBytes) return end == start;
             var first = LineStart.Match(Encoding.ASCII.GetString(line, start, 80));
-            var last = LineEnd.Match(Encoding.ASCII.GetString(line, end - HashBytes - LinkBytes, HashBytes + LinkBytes));
-            if (!first.Success || !last.Success) return false;
-            var (count, kind, hash) = (long.Parse(first.Groups[1].Value, Json.Invariant), first.Groups[2].Value, last.Groups[2].Value);
+            var last = Encoding.ASCII.GetString(line, end - HashBytes - LinkBytes, HashBytes + LinkBytes);
+            var (link, hash) = (last.Substring(13, 64), last.Substring(LinkBytes + 9, 64));
+            if (!first.Success || last != $",\"prevHash\":\"{link}\",\"hash\":\"{hash}\"}}") return false;
+            var (count, kind) = (long.Parse(first.Groups[1].Value, Json.Invariant), first.Groups[2].Value);
             if (lastKind == null)
             {
                 var opened = Encoding.UTF8.GetString(line, start, end - start);
@@ -252,7 +252,7 @@ namespace OtelGameTrace
                 if (opened.Contains("\"derivedFrom\":")) throw new IOException("it was derived from an incomplete dump");
                 recordingId = id.Groups[1].Value;
             }
-            else if (count != sequence + 1 || last.Groups[1].Value != Head) throw Broken(lineNumber);
+            else if (count != sequence + 1 || link != Head) throw Broken(lineNumber);
             if (hash != Json.Hex(sha.ComputeHash(line, start, end - start - HashBytes))) throw Broken(lineNumber);
             (sequence, lastKind, Head) = (count, kind, hash);
             return true;

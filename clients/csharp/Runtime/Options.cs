@@ -43,8 +43,8 @@ namespace OtelGameTrace
         /// <summary>Turns a value of the game's own type into dictionaries, lists, numbers or text, or gives null.</summary>
         public Func<object, object?>? Convert { get; set; }
 
-        /// <summary>The size at which a file is full, and the record goes on in the next.</summary>
-        public long MaxFileBytes { get; set; } = 256L << 20;
+        /// <summary>The size at which a file is full, and the record goes on in the next. Each launch checks the newest file, so keep it small.</summary>
+        public long MaxFileBytes { get; set; } = 16 << 20;
 
         /// <summary>Is told of each problem once, on any thread. By default that goes to standard error, or to Unity's console.</summary>
         public Action<string>? OnWarning { get; set; }

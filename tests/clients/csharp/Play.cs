@@ -127,7 +127,7 @@ static class Play
 
     static void Calls(string path, int count)
     {
-        using var recorder = new Recorder(path);
+        using var recorder = new Recorder(path, new RecorderOptions { MaxFileBytes = 1L << 28 }); // This is Python's size.
         using var run = recorder.Run("s", "smith");
         var clock = new Stopwatch();
         for (var round = 0; round < 2; round++) // The first round is the warm-up.
