@@ -253,3 +253,17 @@ def test_the_game_goes_through_jaeger_and_back_byte_for_byte(game, gametrace, tm
         assert gametrace("export", game, "--endpoint", jaeger.grpc_url).code == 0
         wait_until(fetched, "the whole recording")
     assert copy.read_bytes() == game.read_bytes()
+
+
+@pytest.mark.parametrize(("reply", "tokens"), [({}, 0), ({"usage": {}}, None)])
+def test_a_failed_reply_is_read_as_the_page_says(reply, tokens, tmp_path):
+    processor = gt.GameTraceSpanProcessor(tmp_path / "s.jsonl")
+    for kind, details in [
+        ("input.received", {}),
+        ("model.request.started", {}),
+        ("kernel.messageended", {"streamEvent": "Failed"} | reply),
+        ("run.completed", {"succeeded": True}),
+    ]:
+        processor.emit(gt.Event(kind, details, session_id="s", actor_id="a", input_id="i"))
+    processor.shutdown()
+    assert [each.tokens for each in gt.read(tmp_path / "s.jsonl").runs()] == [tokens]
