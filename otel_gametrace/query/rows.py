@@ -38,7 +38,7 @@ class RowReader(Watcher):
         self._labels_of_changes: dict[Part, Details] = {}
         # The ids of a score's run, which its entry may lack.
         self._ids_of_scores: dict[int, Row] = {}
-        self._has_unread_work = False
+        self._warnings: set[str] = set()
 
     def read(self, prices: Prices | None) -> list[str]:
         """Returns the warnings."""
@@ -46,8 +46,7 @@ class RowReader(Watcher):
             if isinstance(work, WorldChange):
                 labels = self._labels_of_changes.pop(work)
                 self._add_part("mutations", work, labels, _mutation_columns(work))
-        unread = "Spans show work that could not be read as calls, so the tables lack those calls."
-        return self._source.integrity.warnings + [unread] * self._has_unread_work
+        return self._source.integrity.warnings + sorted(self._warnings)
 
     def begin(self, assembler: Assembler) -> None:
         self._assembler = assembler
@@ -62,7 +61,10 @@ class RowReader(Watcher):
 
     def run(self, run: Run, figures: RunFigures) -> None:
         labels = run.labels
-        self._has_unread_work |= bool(figures.unread)
+        if figures.unread:
+            self._warnings.add("Spans show work that could not be read, so `calls` lacks it.")
+        if figures.input_id is None and figures.calls and "runs" in self._tables:
+            self._warnings.add("Some model calls are in no run, so sums over `runs` lack them.")
         for call, use in zip(run.model_calls, figures.calls, strict=True):
             self._add_part("calls", call, labels, _model_columns(call, use))
             if "messages" in self._tables:

@@ -17,7 +17,8 @@ from otel_gametrace.query import tables
 from tests.support.erasable import GONE, KEPT, record_players
 from tests.support.first_release import first_release
 from tests.support.needs import ROOT
-from tests.support.records import record_sales
+from tests.support.records import rechained, record_sales
+from tests.support.timed import model_call, write_events
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -148,6 +149,14 @@ def test_what_is_unknown_is_null_and_is_warned_of(gametrace, tmp_path, day):
     assert gametrace("query", "from runs, calls, messages, scores limit 1", day).err == ""
     with pytest.warns(UserWarning, match="no known cost"):
         gt.sql("from calls", path)
+
+
+def test_a_call_outside_any_run_is_warned_of(gametrace, tmp_path):
+    path = write_events(tmp_path / "s.jsonl", model_call(0, 5))
+    path.write_bytes(rechained(re.sub(rb'"inputId":"[^"]*",', b"", path.read_bytes())))
+    result = gametrace("query", "select count(*) as n from runs", path)
+    assert (result.json, "in no run" in result.err) == ([{"n": 0}], True)
+    assert ask("select count(*) from calls", path) == [(1,)]
 
 
 def test_prices_reach_the_tables_and_the_folder_remembers_them(gametrace, tmp_path):
