@@ -1,63 +1,56 @@
-"""`make bench`, or `python -m benchmarks [--entries N] [--rounds N] [--only TEXT]`."""
+"""`make bench`, or `python -m benchmarks [--quick] [--only TEXT...]`."""
 
 import argparse
-import json
 import tempfile
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
 
-from benchmarks import bridge, live, models, official_encoder, recordings, report, stages, world
+from benchmarks import bridge, first_release, live, models, report, rows, stages, world
 from benchmarks.chromium import require_chromium
-from benchmarks.measuring import Command, gametrace, ratio
+from benchmarks.measuring import ratio
 from tests.support.peers import Jaeger
 
-_BASELINES = Path(__file__).with_name("baselines.py")
-_SPEC = {"maximumFailedRuns": 0, "maximumToolErrors": 10**6, "requiredTools": ["sell_item"]}
+_INSPECTED_ENTRIES = 176_000
+_FOREIGN_SPANS = 40_000
+_SMALL = 50_000
 
 
-def file_rows(folder, entries):
-    """Name, work, baseline, and the targets for the ratio and the memory."""
-    oga = recordings.write_opengameagent(folder / "oga.jsonl", entries)
-    coreai = recordings.write_coreai(folder / "audit.jsonl", entries)
-    ours, dump, spec = folder / "ours.jsonl", folder / "spans.pb", folder / "spec.json"
-    spec.write_text(json.dumps(_SPEC))
-    gametrace("convert", oga, "--out", ours)()
-    way_out = gametrace("convert", ours, "--to", "otlp-proto", "--out", dump)
-    way_out()
-    way_back = gametrace("convert", dump, "--out", folder / "back.jsonl")
-    parse, both = Command(_BASELINES, "parse", oga), Command(_BASELINES, "parse+hash", ours)
-    hash_ours, hash_theirs = (Command(_BASELINES, "hash", path) for path in (ours, coreai))
-    return [
-        ("summarize, OGA file", gametrace("summarize", oga), parse, 1.25, 150),
-        ("evaluate, OGA file", gametrace("evaluate", oga, "--spec", spec), parse, 1.25, 150),
-        ("summarize, our file", gametrace("summarize", ours), both, 1.25, 150),
-        ("evaluate, our file", gametrace("evaluate", ours, "--spec", spec), both, 1.25, 150),
-        ("perf, OGA file", gametrace("perf", oga), parse, 2, 250),
-        ("verify, our file", gametrace("verify", ours), hash_ours, 1.5, 80),
-        ("verify, CoreAI log", gametrace("verify", coreai), hash_theirs, 1.5, 80),
-        ("file to OTLP protobuf", way_out, partial(official_encoder.encode, dump), 0.6, 200),
-        ("OTLP protobuf to file", way_back, way_out, 1.5, 300),
-    ]
+def tables(folder, files, options):
+    """The title, the rows and the rounds of each table of ratios."""
+    rounds, sizes = options.rounds or (2 if options.quick else 3), options.entries
+    yield "In a game", [*rows.in_a_game(folder), *rows.starting()], 3 * rounds
+    yield "Clients, against Python", rows.in_clients(folder), rounds + 1
+    for entries in sizes or ([500_000] if options.quick else [_SMALL, 500_000]):
+        yield f"Examining {entries:,} entries", rows.examining(files(entries)), rounds
+    for entries in sizes or ([_SMALL] if options.quick else [_SMALL, 500_000]):
+        yield f"Converting {entries:,} entries", rows.converting(files(entries)), rounds
+    for entries in sizes or [_INSPECTED_ENTRIES]:
+        yield f"Inspecting {entries:,} entries", rows.inspecting(files(entries)), rounds + 1
+    yield f"{_FOREIGN_SPANS:,} foreign spans", rows.foreign_spans(folder, _FOREIGN_SPANS), rounds
+    for entries in sizes or ([5_000, _SMALL] if options.quick else [20_000, 200_000]):
+        yield f"Explaining {entries:,} entries", rows.explaining(files(entries)), rounds
+    for entries in sizes or [_SMALL]:
+        title = f"Against the first release, on {entries:,} entries"
+        yield title, first_release.against_it(files(entries)), rounds + 1
 
 
-def fixed_rows(folder):
-    def on_file(function):
-        return partial(function, folder / function.__name__)
-
-    typer = Command("-c", "import typer")
-    return [
-        (
-            "record a tool call",
-            on_file(live.record_tool_calls),
-            on_file(live.export_sdk_spans),
-            0.5,
-        ),
-        ("append an entry", on_file(live.append_entries), on_file(live.dump_hash_and_write), 1.5),
-        ("gametrace --help", gametrace("--help"), typer, 2),
-        ("import otel_gametrace", Command("-c", "import otel_gametrace"), typer, 2),
-    ]
+def show_ratios(title, chosen, rounds):
+    print(f"\n{title}\n\n| Work | Ratio | Range | Target | Time | MiB | Target | |")
+    print("|---|---|---|---|---|---|---|---|")
+    for name, prepare, target, most in chosen:
+        try:
+            work, baseline = prepare()
+        except pytest.skip.Exception as reason:
+            print(f"| {name} | skipped: {reason} |", flush=True)
+            continue
+        found, peak = ratio(work, baseline, rounds), most and round(work.peak_mib())
+        holds = target and found.median <= target and (not most or peak <= most)
+        took = f"{found.seconds:.2f} s" if found.seconds > 0.01 else f"{found.seconds * 1e6:.0f} µs"
+        cells = [name, f"{found.median:.2f}", f"{found.lowest:.2f}-{found.highest:.2f}", target]
+        cells += [took, peak, most, target and ("holds" if holds else "MISSED")]
+        print("|", " | ".join(str(cell or "") for cell in cells), "|", flush=True)
 
 
 def world_rows():
@@ -85,60 +78,59 @@ def bridge_rows():
     yield "bridge, spans a second", rates.format_map(bridge.spans_per_second())
 
 
-def report_rows(folder):
+def report_rows(files):
     require_chromium()
-    writers = {"OGA file": recordings.write_opengameagent, "with a world": world.write_play}
-    for name, write in writers.items():
-        page = report.measure_report(write(folder / f"{write.__name__}.jsonl", 500_000))
+    play = world.write_play(files.folder / "play.jsonl", files.entries)
+    for name, path in {"OGA file": files.oga, "with a world": play}.items():
+        page = report.measure_report(path)
         yield f"report of {page['entries']:,} entries, {name}", f"{page['bytes'] / 1e6:.1f} MB"
         seconds = "{writeSeconds:.1f}, {answerSeconds:.1f}, {searchSeconds:.1f}"
         yield "seconds to write it, until it answers, to search it", seconds.format_map(page)
 
 
-def show(title, rows, rounds, only):
-    print(f"\n{title}\n\n| Work | Ratio | Range | Target | Seconds | MiB | Target | |")
-    print("|---|---|---|---|---|---|---|---|")
-    for name, work, baseline, target, *memory in rows:
-        if only in name:
-            found = ratio(work, baseline, rounds)
-            peak, most = (round(work.peak_mib()), memory[0]) if memory else ("", "")
-            holds = found.median <= target and peak <= most
-            cells = [name, f"{found.median:.2f}", f"{found.lowest:.2f}-{found.highest:.2f}", target]
-            cells += [f"{found.seconds:.2f}", peak, most, "holds" if holds else "MISSED"]
-            print("|", " | ".join(map(str, cells)), "|", flush=True)
+def figures(folder, files, options):
+    """By their title, the figures that have no target as a ratio, or a method of their own."""
+    entries = max(options.entries or [_SMALL if options.quick else 500_000])
+    return {
+        "A world": world_rows(),
+        "Signing": signing_rows(folder),
+        "Model calls": models.rows(folder),
+        "Frames": frame_rows(folder),
+        "The bridge": bridge_rows(),
+        "The page": report_rows(files(entries)),
+    }
 
 
-def show_ratios(folder, sizes, rounds, only):
-    show("In a game", fixed_rows(folder), 3 * rounds, only)
-    for entries in sizes:
-        show(f"{entries:,} entries", file_rows(folder, entries), rounds, only)
-
-
-def show_the_rest(folder):
-    """Figures that have no target as a ratio, or a method of their own."""
-    print("\n| Figure | Value |\n|---|---|")
-    in_a_game = (world_rows(), signing_rows(folder), models.rows(folder), frame_rows(folder))
-    for rows in (*in_a_game, bridge_rows(), report_rows(folder)):
-        try:
-            for name, value in rows:
-                print(f"| {name} | {value} |", flush=True)
-        except pytest.skip.Exception as reason:
-            print(f"| skipped | {reason} |", flush=True)
+def show_figures(title, found):
+    print(f"\n{title}\n\n| Figure | Value |\n|---|---|")
+    try:
+        for name, value in found:
+            print(f"| {name} | {value} |", flush=True)
+    except pytest.skip.Exception as reason:
+        print(f"| skipped | {reason} |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("--entries", type=int, nargs="*", default=[50_000, 500_000])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", default="", help="part of a row's name, 'rest' or 'stages'")
+    parser.add_argument("--quick", action="store_true", help="fewer rounds and sizes, no stages")
+    parser.add_argument("--entries", type=int, nargs="+", help="the sizes of all recordings")
+    parser.add_argument("--rounds", type=int)
+    parser.add_argument("--only", nargs="+", default=[], help="parts of 'TITLE: ROW', all of them")
     options = parser.parse_args()
+
+    def is_chosen(name):
+        return all(part.lower() in name.lower() for part in options.only)
+
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        if options.only not in ("rest", "stages"):  # These need none of the large files.
-            show_ratios(folder, options.entries, options.rounds, options.only)
-        if options.only in "the rest":
-            show_the_rest(folder)
-        if options.only in "stages":
+        files = cache(partial(rows.Files, folder))
+        for title, found, rounds in tables(folder, files, options):
+            if chosen := [row for row in found if is_chosen(f"{title}: {row.name}")]:
+                show_ratios(title, chosen, rounds)
+        for title, found in figures(folder, files, options).items():
+            if is_chosen(title):
+                show_figures(title, found)
+        if is_chosen("stages") and not options.quick:
             stages.show_stages(folder)
 
 

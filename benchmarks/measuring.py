@@ -25,18 +25,28 @@ def ratio(work, baseline, rounds):
     return Ratio(statistics.median(ratios), min(ratios), max(ratios), seconds)
 
 
-class Command:
-    """A Python process, timed from its start to its end."""
+def run(line, stdout=subprocess.PIPE, **options):
+    """Returns what the program printed."""
+    done = subprocess.run(line, stdout=stdout, stderr=subprocess.PIPE, text=True, **options)
+    if done.returncode:
+        raise SystemExit(f"{line} ended with {done.returncode}: {done.stderr}")
+    return done.stdout
 
-    def __init__(self, *arguments):
+
+class Command:
+    """A Python process, timed from its start to its end. It imports from `folder` first."""
+
+    def __init__(self, *arguments, folder=None):
+        self._arguments, self._folder = arguments, folder
         self._line = [sys.executable, *map(str, arguments)]
 
     def __call__(self):
         started = time.perf_counter()
-        done = subprocess.run(self._line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-        if done.returncode:
-            raise SystemExit(f"{self._line} ended with {done.returncode}: {done.stderr.decode()}")
+        run(self._line, cwd=self._folder, stdout=subprocess.DEVNULL)
         return time.perf_counter() - started
+
+    def within(self, folder):
+        return Command(*self._arguments, folder=folder)
 
     def peak_mib(self):
         """In a run of its own, since watching takes time. Shared pages count once on Linux."""
