@@ -296,7 +296,7 @@ def _model_use(call: ModelCall, prices: Prices | None) -> ModelUse:
     )
 
 
-_UNCOUNTED = ({}, {"cost": {"known": False}}, {"cost": facts.ANSWERED_COST})
+_UNCOUNTED: tuple[Details, ...] = ({}, {"cost": {"known": False}}, {"cost": facts.ANSWERED_COST})
 
 
 def _is_uncounted(call: ModelCall) -> bool:
