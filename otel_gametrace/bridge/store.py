@@ -18,6 +18,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, cast
 
+from msgspec import Raw
+from msgspec.structs import replace
+
 from otel_gametrace.bridge.access import Reason, Refusal
 from otel_gametrace.content.repeats import DeltaWriter
 from otel_gametrace.errors import GameTraceError, WriteError
@@ -26,11 +29,10 @@ from otel_gametrace.journal.entry import BY_BRIDGE, Entry, Event
 from otel_gametrace.journal.integrity import Integrity
 from otel_gametrace.journal.keys import SigningKey
 from otel_gametrace.journal.reader import JournalReader
-from otel_gametrace.journal.timestamps import parse_time
 from otel_gametrace.journal.values import dump_value
 from otel_gametrace.journal.writer import MAX_FILE_BYTES, JournalWriter, Receipt
 from otel_gametrace.otlp import conventions
-from otel_gametrace.otlp.foreign import SpanPolicy
+from otel_gametrace.otlp.foreign import SpanEvent, SpanPolicy
 from otel_gametrace.otlp.separation import separated
 from otel_gametrace.runs.facts import Details
 
@@ -67,22 +69,20 @@ def batch_marker(batch_id: str, digest: str, events: int, stored: int) -> Event:
     return Event(kinds.BATCH, details | ({"alreadyStored": stored} if stored else {}))
 
 
-def span_key(span: Event | Entry, details: Details) -> bytes:
+def span_key(span: SpanEvent | Entry, details: Details) -> bytes:
     """What makes a span the same span, under any capture policy and in any encoding.
 
     Ids alone would lose spans: a game that seeds `random` repeats them, and so does a rewritten
     record, which a second copy must keep as evidence.
     The time comes first, so that new keys lie close together.
     """
-    lines = [
-        event["attributes"].get(conventions.LINE_TEXT)
-        for event in details.get("events", ())
-        if event["name"] == conventions.LINE_EVENT
-    ]
-    times = (details.get("startTime"), span.timestamp)
-    facts = dump_value([span.trace_id, span.span_id, details.get("name", ""), *times, *lines])
-    second = parse_time(span.timestamp or "") // 10**9
-    return second.to_bytes(5, signed=True) + hashlib.sha256(facts).digest()[:15]
+    said = details.get
+    facts = [span.trace_id, span.span_id, said("name", ""), said("startTime"), span.timestamp]
+    for event in said("events", ()):
+        if event["name"] == conventions.LINE_EVENT:
+            facts.append(event["attributes"].get(conventions.LINE_TEXT))
+    second = span.time_ns // 10**9
+    return second.to_bytes(5, signed=True) + hashlib.sha256(dump_value(facts)).digest()[:15]
 
 
 class Index:
@@ -217,15 +217,16 @@ class Store:
     def recording_id(self) -> str:
         return self._writer.recording_id
 
-    def add_spans(self, spans: Iterable[Event]) -> None:
+    def add_spans(self, spans: Iterable[SpanEvent]) -> None:
         with self._writing():
-            self._writer.check_file()
+            writer = self._writer
+            writer.check_file()
             for span in spans:
                 # The key comes from what the chain holds, so that it gives no content away.
-                is_apart = self._writer.is_erasable
+                is_apart = writer.is_erasable
                 chained = separated(span.kind, span.details)[0] if is_apart else span.details
                 if self._index.add_span(span_key(span, chained)):
-                    self._append(span)
+                    writer.append(span if is_apart else replace(span, details=Raw(span.encoded)))
                     self.counters["spans"] += 1
                 else:
                     self.counters["duplicateSpans"] += 1

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -68,7 +69,7 @@ def _store(
         raise Refusal(Reason.BAD_DATA, f"no span can be stored: {problem}")
     if sum(batch.resource.ByteSize() * _count(batch) for batch in batches) > MAX_REPEATED_BYTES:
         raise Refusal(Reason.TOO_LARGE, "the resource is too large to store with so many spans")
-    store.add_spans(event for batch in batches for event in span_events(batch, store.policy))
+    store.add_spans(chain.from_iterable(span_events(batch, store.policy) for batch in batches))
     response = ExportTraceServiceResponse()
     if valid < sent:
         store.counters["rejectedSpans"] += sent - valid

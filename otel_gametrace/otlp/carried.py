@@ -197,7 +197,7 @@ def _pieces_in(span: Span) -> list[Details]:
             pair.key: (value := pair.value).string_value or value.int_value or value.double_value
             for pair in event.attributes
         }
-        for event in span.events
+        for event in span.events[:]
         if event.name == conventions.LINE_EVENT
     ]
 

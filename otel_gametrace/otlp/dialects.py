@@ -19,6 +19,8 @@ class Role(Enum):
     MUTATION = "mutation"
     OTHER = "other"
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and is many times as slow.
+
 
 OPERATION = "gen_ai.operation.name"
 # Orders the mutations that start at the same time.
@@ -367,14 +369,18 @@ def kind_word(value: object) -> str:
 
 
 def kind_of(attributes: Mapping[str, Any]) -> str:
-    words = (kind_word(attributes[key]) for key in filter(is_kind_key, attributes))
-    return next(filter(None, words), "")
+    for key in filter(is_kind_key, attributes):
+        if word := kind_word(attributes[key]):
+            return word
+    return ""
 
 
 def looks_like(attributes: Mapping[str, Any]) -> str | None:
     """The value of `LOOKS_LIKE`. It is worked out before storing, which withholds such text."""
-    said = " ".join(str(value)[:200] for key, value in attributes.items() if is_telling(key))
-    return next((work for work, words in _TELLING_VALUES.items() if words.search(said)), None)
+    if not (said := [str(attributes[key])[:200] for key in filter(is_telling, attributes)]):
+        return None
+    text = " ".join(said)
+    return next((work for work, words in _TELLING_VALUES.items() if words.search(text)), None)
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
@@ -24,14 +25,16 @@ from otel_gametrace.otlp.foreign_policy import STATUS_MESSAGE, SpanPolicy
 from otel_gametrace.runs.facts import Details
 
 if TYPE_CHECKING:
-    from opentelemetry.proto.common.v1.common_pb2 import KeyValue
-    from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
+    from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, Span
+
+    from otel_gametrace.otlp.anyvalue import KeyValues
 
 __all__ = ["SpanPolicy", "span_events"]
 
 # By their numbers in OTLP.
 KINDS = (None, "internal", "server", "client", "producer", "consumer")
-STATUSES = (None, "ok", "error")
+_KINDS = dict(enumerate(KINDS))
+_STATUSES = {1: "ok", 2: "error"}
 
 # Under the limit of a line, 10 MiB, with room for the envelope.
 MAX_DETAILS_BYTES = 9 * 1024 * 1024
@@ -41,6 +44,7 @@ Attributes = Mapping[str, Any]
 
 # Where a reply names the tools that it asks for: in attributes of their own, or in JSON text.
 _TOOL_KEY = re.compile(r"(?:llm\.output_messages|gen_ai\.completion)\.\d.*(?:_calls?)\b.*\.name")
+_VERCEL_CALLS = "ai.response.toolCalls"
 # LiteLLM's inner span has the reply only as Python prints it.
 _LITELLM_CHOICES = "llm.openai.choices"
 _TOOL_WORDS = re.compile(r'"(?:tool_call|tool_use|function_?[cC]all)')
@@ -81,7 +85,14 @@ class ForeignSpan(Struct, kw_only=True):
     dropped_events: int
 
 
-def span_events(batch: ResourceSpans, policy: SpanPolicy) -> Iterator[Event]:
+class SpanEvent(Event, gc=False):
+    """The event that stores a span, with its details as JSON and its time as a number."""
+
+    encoded: bytes = b""
+    time_ns: int = 0
+
+
+def span_events(batch: ResourceSpans, policy: SpanPolicy) -> Iterator[SpanEvent]:
     """One `otel.span` event for each span, timed at its end. Each fits in a line.
 
     The entries that a span of ours carries are kept whole, whatever the policy.
@@ -90,55 +101,86 @@ def span_events(batch: ResourceSpans, policy: SpanPolicy) -> Iterator[Event]:
     for group in batch.scope_spans:
         scope = (group.scope.name, group.scope.version)
         for span in group.spans:
-            parent = span.parent_span_id
+            parent, status, end_ns = span.parent_span_id, span.status, span.end_time_unix_nano
             foreign = ForeignSpan(
                 trace_id=span.trace_id.hex(),
                 span_id=span.span_id.hex(),
                 parent_span_id=parent.hex() if any(parent) else None,
                 name=span.name,
-                kind=_named(KINDS, span.kind),
-                start_ns=span.start_time_unix_nano or span.end_time_unix_nano,
-                end_ns=span.end_time_unix_nano,
-                status=_named(STATUSES, span.status.code),
-                status_message=span.status.message,
+                kind=_KINDS.get(span.kind),
+                start_ns=span.start_time_unix_nano or end_ns,
+                end_ns=end_ns,
+                status=_STATUSES.get(status.code),
+                status_message=status.message,
                 scope=scope,
                 attributes=_plain_attributes(span.attributes),
-                events=[
-                    (event.name, event.time_unix_nano, _plain_attributes(event.attributes))
-                    for event in span.events
-                ],
-                links=[
-                    (link.trace_id.hex(), link.span_id.hex(), _plain_attributes(link.attributes))
-                    for link in span.links
-                ],
+                events=[*map(_event_in, span.events)] if span.events else (),
+                links=[*map(_link_in, span.links)] if span.links else (),
                 dropped_attributes=span.dropped_attributes_count,
                 dropped_events=span.dropped_events_count,
             )
             yield event_of(foreign, resource, policy)
 
 
-def event_of(span: ForeignSpan, resource: StoredResource, policy: SpanPolicy) -> Event:
+def event_of(span: ForeignSpan, resource: StoredResource, policy: SpanPolicy) -> SpanEvent:
     """The event that stores a span."""
+    details = _details_of(span, resource, policy)
+    if len(encoded := dump_value(details)) > MAX_DETAILS_BYTES:
+        _truncate(details)
+        encoded = dump_value(details)
+    time_ns = max(span.start_ns, span.end_ns or 0)
+    return SpanEvent(
+        kinds.SPAN_STARTED if span.end_ns is None else kinds.SPAN,
+        details,
+        timestamp=format_time(time_ns),
+        trace_id=span.trace_id,
+        span_id=span.span_id,
+        parent_span_id=span.parent_span_id,
+        encoded=encoded,
+        time_ns=time_ns,
+    )
+
+
+def _details_of(span: ForeignSpan, resource: StoredResource, policy: SpanPolicy) -> Details:
+    """The keys are in stored order. Those that would have an empty value are left out."""
+    details: Details = {}
     withheld: set[str] = set()
-    role, attributes = dialects.role_of(span.attributes), span.attributes
-    of_tool = role is dialects.Role.TOOL
-    if role in (dialects.Role.MODEL, dialects.Role.OTHER) and (asked := _asked_for(attributes)):
-        attributes = {dialects.REQUESTED_TOOLS: asked, **attributes}
-    if "'finish_reason': 'tool_calls'" in str(attributes.get(_LITELLM_CHOICES)):
-        attributes = {"gen_ai.response.finish_reason": "tool_calls", **attributes}
-    if role is dialects.Role.OTHER and (work := dialects.looks_like(attributes)):
-        attributes = {dialects.LOOKS_LIKE: work, **attributes}
-    message = policy.admit({STATUS_MESSAGE: span.status_message or None}, withheld)
+    role = dialects.role_of(span.attributes)
+    attributes, of_tool = _with_findings(span.attributes, role), role is dialects.Role.TOOL
+    if name := policy.span_name(span.name, attributes, withheld):
+        details["name"] = name
+    if span.kind:
+        details["kind"] = span.kind
+    if span.end_ns is not None:
+        details["startTime"] = format_time(span.start_ns)
+    if span.status:
+        details["status"] = span.status
+    if (message := span.status_message) and (
+        said := policy.admit({STATUS_MESSAGE: message}, withheld)
+    ):
+        details["statusMessage"] = said[STATUS_MESSAGE]
+    scope, version = span.scope
+    if scope:
+        details["scope"] = policy.short_text(scope)
+    if version:
+        details["scopeVersion"] = policy.short_text(version)
+    if resource.attributes:
+        details["resource"] = resource.attributes
+    if kept := policy.admit(attributes, withheld, of_tool=of_tool):
+        details["attributes"] = kept
+    if span.events or span.links or span.dropped_attributes or span.dropped_events:
+        details |= _rare_details(span, policy, withheld, of_tool)
+    if withheld:
+        details["withheld"] = sorted(withheld)[:MAX_WITHHELD]
+    if resource.withheld:
+        details["resourceWithheld"] = resource.withheld
+    return details
+
+
+def _rare_details(
+    span: ForeignSpan, policy: SpanPolicy, withheld: set[str], of_tool: bool
+) -> Details:
     details = {
-        "name": policy.span_name(span.name, attributes, withheld),
-        "kind": span.kind,
-        "startTime": None if span.end_ns is None else format_time(span.start_ns),
-        "status": span.status,
-        "statusMessage": message.get(STATUS_MESSAGE),
-        "scope": policy.short_text(span.scope[0]),
-        "scopeVersion": policy.short_text(span.scope[1] or ""),
-        "resource": resource.attributes,
-        "attributes": policy.admit(attributes, withheld, of_tool=of_tool),
         "events": [
             {
                 "name": policy.event_name(name, withheld),
@@ -153,17 +195,20 @@ def event_of(span: ForeignSpan, resource: StoredResource, policy: SpanPolicy) ->
         ],
         "droppedAttributes": span.dropped_attributes,
         "droppedEvents": span.dropped_events,
-        "withheld": sorted(withheld)[:MAX_WITHHELD],
-        "resourceWithheld": resource.withheld,
     }
-    return Event(
-        kinds.SPAN_STARTED if span.end_ns is None else kinds.SPAN,
-        _fitted({key: value for key, value in details.items() if value}),
-        timestamp=format_time(max(span.start_ns, span.end_ns or 0)),
-        trace_id=span.trace_id,
-        span_id=span.span_id,
-        parent_span_id=span.parent_span_id,
-    )
+    return {key: value for key, value in details.items() if value}
+
+
+def _with_findings(attributes: Attributes, role: dialects.Role) -> Attributes:
+    """Adds the facts that only content can show, before that is withheld."""
+    if any(map(_is_reply_key, attributes)):
+        if role in (dialects.Role.MODEL, dialects.Role.OTHER) and (asked := _asked_for(attributes)):
+            attributes = {dialects.REQUESTED_TOOLS: asked, **attributes}
+        if "'finish_reason': 'tool_calls'" in str(attributes.get(_LITELLM_CHOICES)):
+            attributes = {"gen_ai.response.finish_reason": "tool_calls", **attributes}
+    if role is dialects.Role.OTHER and (work := dialects.looks_like(attributes)):
+        attributes = {dialects.LOOKS_LIKE: work, **attributes}
+    return attributes
 
 
 def withheld_of(details: Details) -> list[str]:
@@ -173,7 +218,7 @@ def withheld_of(details: Details) -> list[str]:
 
 def _asked_for(attributes: Attributes) -> list[str]:
     """The names of the tools that a reply asks for. They are kept, though the reply is content."""
-    names = [value for key, value in attributes.items() if _TOOL_KEY.fullmatch(key)]
+    names = [attributes[key] for key in filter(_is_tool_key, attributes)]
     for reply in filter(None, map(attributes.get, dialects.REPLY)):
         if type(reply) is str and not _TOOL_WORDS.search(reply):
             continue
@@ -181,9 +226,19 @@ def _asked_for(attributes: Attributes) -> list[str]:
         is_item = type(reply) is dict and reply.get("type") == "function_call"
         for message in output_messages([reply] if is_item else reply):
             names += [part["name"] for part in message["parts"] if part["type"] == "tool_call"]
-    if calls := attributes.get("ai.response.toolCalls"):
+    if calls := attributes.get(_VERCEL_CALLS):
         names += [call.get("toolName") for call in _objects_in(parsed(calls))]
     return list(dict.fromkeys(name for name in names if type(name) is str))
+
+
+@lru_cache(maxsize=4096)
+def _is_reply_key(key: str) -> bool:
+    return key in (*dialects.REPLY, _VERCEL_CALLS, _LITELLM_CHOICES) or _is_tool_key(key)
+
+
+@lru_cache(maxsize=4096)
+def _is_tool_key(key: str) -> bool:
+    return _TOOL_KEY.fullmatch(key) is not None
 
 
 def _objects_in(items: object) -> list[Details]:
@@ -192,7 +247,7 @@ def _objects_in(items: object) -> list[Details]:
 
 def items_of(details: Details, key: str) -> list[Details]:
     """The events or the links of a stored span."""
-    return _objects_in(details.get(key))
+    return _objects_in(details[key]) if key in details else []
 
 
 def time_of(text: object, entry: Entry) -> int:
@@ -203,10 +258,8 @@ def time_of(text: object, entry: Entry) -> int:
         return entry.time_ns
 
 
-def _fitted(details: Details) -> Details:
-    """The span, less its largest parts if it would not fit in a line. `truncated` says so."""
-    if len(dump_value(details)) <= MAX_DETAILS_BYTES:
-        return details
+def _truncate(details: Details) -> None:
+    """Takes out the largest parts of a span that would not fit in a line."""
     details["truncated"] = True
     events = details.pop("events", [])
     details["events"] = [event for event in events if event["name"] == conventions.LINE_EVENT]
@@ -220,15 +273,23 @@ def _fitted(details: Details) -> Details:
         if (room := room - size) < 0:
             break
         kept[key] = attributes[key]
-    return details
 
 
-def _named(names: Sequence[str | None], number: int) -> str | None:
-    return names[number] if 0 <= number < len(names) else None
+def _event_in(event: Span.Event) -> tuple[str, int, Attributes]:
+    return event.name, event.time_unix_nano, _plain_attributes(event.attributes)
 
 
-def _plain_attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
-    return {pair.key: pair.value.string_value or plain(to_python(pair.value)) for pair in pairs}
+def _link_in(link: Span.Link) -> tuple[str, str, Attributes]:
+    return link.trace_id.hex(), link.span_id.hex(), _plain_attributes(link.attributes)
+
+
+def _plain_attributes(pairs: KeyValues) -> dict[str, Any]:
+    found = {}
+    # Protobuf's lists have no iterator of their own, so a loop over one ends in an exception.
+    for pair in pairs[:]:
+        value = pair.value
+        found[pair.key] = value.string_value or value.int_value or plain(to_python(value))
+    return found
 
 
 def plain(value: Any) -> Any:

@@ -21,6 +21,8 @@ STATUS_MESSAGE = "status.message"
 EVENT_NAME = "event.name"
 SPAN_NAME = "span.name"
 MAX_NAME_CHARACTERS = 1024
+# A credential may reach past the end of what is kept, so more of a name than that is searched.
+_SEARCHED = 2 * MAX_NAME_CHARACTERS
 # A position or a colour is a fact. A longer list of numbers may be an embedding, or token ids.
 MAX_NUMBERS = 16
 _LISTED_KEYS = 50
@@ -81,8 +83,8 @@ _WORD = re.compile(r"""['"(]?[^\W\d_]+(?:'[a-z]+)?['")]?[.,:;!?]*(?:\.task)?""")
 # Chinese, Japanese and Thai put no spaces between words.
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3000-\u9fff\uff00-\uffef]")
 
-# Gives a value as it may be stored, or None.
-_Rule = Callable[[Any], Any]
+# Gives a value as it may be stored, or None. Where there is no rule, nothing is stored.
+_Rule = Callable[[Any], Any] | None
 
 
 class SpanPolicy:
@@ -98,10 +100,11 @@ class SpanPolicy:
         redact: bool = True,
     ) -> None:
         self.capture = CapturePolicy(capture, redact)
-        self._redacted_name = lru_cache(maxsize=1024)(self.capture.redacted)
+        self._shortened = lru_cache(maxsize=1024)(self._shorten)
         items = [keep] if isinstance(keep, str) else keep or ()
         self.keep = tuple(sorted({n.strip() for item in items for n in item.split(",")} - {""}))
         self._is_kept = _matcher(self.keep)
+        self._keeps_span_names = INPUTS in self.capture.classes or self._is_kept(SPAN_NAME)
         self._rule_for = lru_cache(maxsize=4096)(self._choose_rule)
 
     def header(self) -> dict[str, object]:
@@ -117,10 +120,10 @@ class SpanPolicy:
         event: str = "",
     ) -> dict[str, Any]:
         """The attributes as they may be stored. The others' keys are added to `withheld`."""
-        kept = {}
+        kept, rule_for = {}, self._rule_for
         for key, value in attributes.items():
-            rule, label = self._rule_for(key, event, of_tool)
-            if (admitted := rule(value)) is not None:
+            rule, label = rule_for(key, event, of_tool)
+            if rule and (admitted := rule(value)) is not None:
                 kept[key] = admitted
             elif value is not None:
                 withheld.add(label)
@@ -135,19 +138,21 @@ class SpanPolicy:
 
     def span_name(self, name: str, attributes: Mapping[str, Any], withheld: set[str]) -> str:
         """A name that may be a prompt is content of the class `inputs`."""
-        is_let_in = INPUTS in self.capture.classes or self._is_kept(SPAN_NAME)
-        if is_let_in or not is_prose(name, attributes):
+        if self._keeps_span_names or not is_prose(name, attributes):
             return self.short_text(name)
         withheld.add(SPAN_NAME)
         return dialects.WITHHELD_NAME
 
     def short_text(self, text: str) -> str:
         """A name: of bounded length, and without credentials."""
-        return str(self._redacted_name(text[: 2 * MAX_NAME_CHARACTERS]))[:MAX_NAME_CHARACTERS]
+        return self._shortened(text[:_SEARCHED])
+
+    def _shorten(self, text: str) -> str:
+        return str(self.capture.redacted(text))[:MAX_NAME_CHARACTERS]
 
     def _name(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self.short_text(value)
+            return self._shortened(value[:_SEARCHED])
         if isinstance(value, list | tuple) and all(type(item) is str for item in value):
             return [self.short_text(item) for item in value[:MAX_NUMBERS]]
         return _number(value)
@@ -161,7 +166,7 @@ class SpanPolicy:
         if key.startswith(conventions.SCORE_PREFIX):
             return _score
         if self.capture.redact and is_secret_name(key):
-            return lambda value: None
+            return None
         scrub = partial(self.capture.redacted, name=key)
         if self._is_kept(key):
             return scrub
@@ -173,7 +178,7 @@ class SpanPolicy:
             if matches(key) or matches(f"{event}/{key}"):
                 # What goes into a tool is its arguments, whatever the attribute is called.
                 wanted = ARGUMENTS if of_tool and content_class == INPUTS else content_class
-                return scrub if wanted in self.capture.classes else lambda value: None
+                return scrub if wanted in self.capture.classes else None
         if _is_allowed(key):
             return self._name
         if dialects.is_kind_key(key):
@@ -185,7 +190,7 @@ def is_prose(name: str, attributes: Mapping[str, Any]) -> bool:
     """Whether a span's name reads like a sentence, apart from the names in its attributes."""
     if name.isascii() and name.count(" ") < 2 and not name.endswith(".task") and "\n" not in name:
         return False
-    name = name[: 2 * MAX_NAME_CHARACTERS]
+    name = name[:_SEARCHED]
     if name.endswith(".task"):  # CrewAI's spans are named after the task's description.
         return not _PLAIN_NAME.fullmatch(name)
     for key in (*dialects.AGENT, *dialects.REQUESTED_MODEL, *dialects.TOOL[:-1]):
@@ -214,9 +219,9 @@ def withheld_notice(keys: Iterable[str], capture: str, keep: str) -> str:
 
 
 def _number(value: Any) -> Any:
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):
         return value
-    short = isinstance(value, list | tuple) and len(value) <= MAX_NUMBERS
+    short = isinstance(value, (list, tuple)) and len(value) <= MAX_NUMBERS
     return list(value) if short and _NUMBER_TYPES.issuperset(map(type, value)) else None
 
 

@@ -9,8 +9,7 @@ import otel_gametrace as gt
 from otel_gametrace.bridge.store import Store
 from otel_gametrace.content.settings import Capture
 from otel_gametrace.formats import ReadOptions, open_source
-from otel_gametrace.journal.entry import Event
-from otel_gametrace.otlp.foreign import SpanPolicy
+from otel_gametrace.otlp.foreign import SpanEvent, SpanPolicy
 from tests.support.erasable import GONE, KEPT, content_of, figures, holders, record_players, runs_of
 from tests.support.first_release import first_release
 from tests.support.needs import corpus, corpus_files
@@ -124,7 +123,11 @@ def test_a_rule_that_does_not_need_it_passes(lost):
 def test_real_frameworks_spans_read_the_same_and_keep_their_figures(gametrace, tmp_path, name):
     source = open_source(corpus(f"frameworks/{name}"), ReadOptions(capture=("all",)))
     spans = [
-        Event(**{key: getattr(it, key) for key in _ENVELOPE}, details=it.details())
+        SpanEvent(
+            **{key: getattr(it, key) for key in _ENVELOPE},
+            details=it.details(),
+            encoded=bytes(it.raw_details),
+        )
         for it in source.stored()
         if it.kind == "otel.span"
     ]
@@ -145,7 +148,7 @@ def test_real_frameworks_spans_read_the_same_and_keep_their_figures(gametrace, t
     assert not any(call.messages or call.reply for call in calls)
 
 
-_ENVELOPE = ("kind", "timestamp", "trace_id", "span_id", "parent_span_id")
+_ENVELOPE = ("kind", "timestamp", "time_ns", "trace_id", "span_id", "parent_span_id")
 
 
 @pytest.mark.peer

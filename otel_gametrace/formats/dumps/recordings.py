@@ -17,7 +17,6 @@ from otel_gametrace.journal.entry import Entry, encode_envelope, entry_of
 from otel_gametrace.journal.integrity import Integrity, Verdict
 from otel_gametrace.journal.lines import Follow
 from otel_gametrace.journal.parts import joined
-from otel_gametrace.journal.timestamps import parse_time
 from otel_gametrace.journal.values import dump_value
 from otel_gametrace.otlp.carried import SpanPool, rebuild
 from otel_gametrace.otlp.foreign import SpanPolicy, span_events, withheld_of
@@ -57,8 +56,8 @@ class ImportedSpans(Source):
         for sequence, event in enumerate(events, 2):
             if len(self._withheld) < 1000:
                 self._withheld.update(withheld_of(event.details))
-            entry = entry_of(event, dump_value(event.details), event.timestamp or "")
-            entry.sequence, entry.time_ns = sequence, parse_time(entry.timestamp)
+            entry = entry_of(event, event.encoded, event.timestamp or "")
+            entry.sequence, entry.time_ns = sequence, event.time_ns
             yield entry
 
     def _read(self, follow: Follow | None) -> Iterator[Entry]:

@@ -4,6 +4,7 @@ Content that a producer has cut short or hidden counts as not captured.
 """
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from otel_gametrace.models.dialogue import PARTIAL
@@ -42,15 +43,20 @@ def _has_lost_its_start(attributes: Details) -> bool:
     """Some dumps do not say what was dropped, and none says what a length limit has cut."""
     if _SYSTEM in attributes and _first(attributes, _SYSTEM) is None:
         return True
-    return any(
-        not _has_first(attributes, prefix)
-        and any(key.startswith(prefix) and key.endswith(".role") for key in attributes)
-        for prefix in _FLAT_PROMPTS
-    )
+    prompts = filter(None, map(_flat_prompt_of, attributes))
+    return not all(_has_first(attributes, prefix) for prefix in prompts)
+
+
+@lru_cache(maxsize=4096)
+def _flat_prompt_of(key: str) -> str | None:
+    """If this key holds the role of a message in a prompt, the prefix of that prompt's keys."""
+    prefixes = _FLAT_PROMPTS if key.endswith(".role") else ()
+    return next(filter(key.startswith, prefixes), None)
 
 
 def _has_first(attributes: Details, prefix: str) -> bool:
-    return any(prefix + end in attributes for end in ("0.message.role", "0.role", "0.content"))
+    first = (f"{prefix}0.message.role", f"{prefix}0.role", f"{prefix}0.content")
+    return not attributes.keys().isdisjoint(first)
 
 
 def _request_in(attributes: Details, events: list[Details], is_whole: bool) -> Details | None:

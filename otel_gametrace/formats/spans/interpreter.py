@@ -364,18 +364,18 @@ class Interpreter:
         """Schedules the lifecycle entries for all nodes in the store, and gives the warnings."""
         self._counts[REUSED_IDS] += self._store.drop_copies()
         self._counts[BROKEN_TRACES] += self._store.broken_traces()
-        forest, has_others = Forest(self._store), False
+        forest = Forest(self._store)
         for tree in forest:
             if tree.is_run or not self._store.has_runs:
                 self._place_tree(tree)
             else:
-                has_others = True
+                self._store.postpone(tree.head.trace_id)
         self._counts[CIRCULAR] += self._store.nodes - forest.visited
         if self._store.nodes > forest.visited and (node := self._unread.earliest):
             self._place_unread(node, facts.MODEL_WORK)
             self._place_unread(node, facts.TOOL_WORK)
         # Only now is every run known, and every reply that a run has had.
-        for tree in Forest(self._store) if has_others else ():
+        for tree in Forest(self._store, postponed=True):
             if not tree.is_run:
                 self._place_tree(tree)
         for node, parent in self._unread.of_hints():

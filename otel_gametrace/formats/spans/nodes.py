@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -135,12 +136,8 @@ def node_of(entry: Entry, details: Details) -> Node:
         _first(attributes, dialects.AGENT, _name),
         implied=implied,
         origin=(facts.text(details.get("scope")) or "", name),
-        labels=_labels(attributes),
-        resource_labels=_labels(facts.section(details, "resource")),
-        scores={
-            key: _score(it) for key, it in _under(conventions.SCORE_PREFIX, attributes).items()
-        },
     )
+    _add_labels_and_scores(node, attributes, facts.section(details, "resource"))
     if role is not Role.OTHER:
         node.failed, node.details = _read(role, node, details, attributes, _name(subject))
     if role is Role.MODEL:
@@ -174,13 +171,11 @@ def _read(
 ) -> tuple[bool, Details]:
     """Whether a span has failed, and what it says. An exception alone may have been handled."""
     found, events = _READERS[role](attributes, subject), foreign.items_of(details, "events")
-    found |= {key: details.get(key) for key in (DIGEST, ERASED_KEY)}
+    found[DIGEST], found[ERASED_KEY] = details.get(DIGEST), details.get(ERASED_KEY)
     error_type = _name(attributes.get(conventions.ERROR_TYPE))
     failed = details.get("status") == "error" or error_type is not None
-    failed |= role is not Role.MUTATION and any(
-        key in attributes and str(attributes[key]).lower() == str(value).lower()
-        for key, value in dialects.FAILED.items()
-    )
+    for key in attributes.keys() & dialects.FAILED.keys() if role is not Role.MUTATION else ():
+        failed |= str(attributes[key]).lower() == str(dialects.FAILED[key]).lower()
     if failed:
         raised = [event for event in events if event.get("name") == "exception"]
         exception = facts.section(raised[-1], "attributes") if raised else {}
@@ -219,6 +214,18 @@ def _stated_context(attributes: Details) -> GameContext:
         for name, key in conventions.IDENTITY.items()
     }
     return GameContext(**stated)
+
+
+def _add_labels_and_scores(node: Node, attributes: Details, resource: Details) -> None:
+    if any(map(_is_label_or_score, (*attributes, *resource))):
+        node.labels, node.resource_labels = _labels(attributes), _labels(resource)
+        scores = _under(conventions.SCORE_PREFIX, attributes)
+        node.scores = {key: _score(value) for key, value in scores.items()}
+
+
+@lru_cache(maxsize=4096)
+def _is_label_or_score(key: str) -> bool:
+    return key.startswith((conventions.LABEL_PREFIX, conventions.SCORE_PREFIX))
 
 
 def _under(prefix: str, attributes: Details) -> Details:
@@ -285,6 +292,8 @@ def _is_other_host(attributes: Details, provider: str | None) -> bool:
 def _with_objects_opened(attributes: Details) -> Details:
     """Adds the numbers inside each JSON object of usage or cost, under their paths."""
     found = {key: _content(attributes[key]) for key in dialects.OBJECTS if key in attributes}
+    if not found:
+        return attributes
     for _ in range(2):
         for path, inner in [*found.items()]:
             found |= (
@@ -296,7 +305,7 @@ def _with_objects_opened(attributes: Details) -> Details:
             counts = [facts.count(it) for key, it in buckets.items() if re.search(words, key)]
             if side not in buckets and (known := [it for it in counts if it is not None]):
                 found[f"{dialects.LANGFUSE_USAGE}.{side}"] = sum(known)
-    return attributes | found if found else attributes
+    return attributes | found
 
 
 def _tokens(attributes: Details) -> Details:

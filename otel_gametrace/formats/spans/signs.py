@@ -54,21 +54,24 @@ _KIND_OF_TOOL = re.compile(
     r"(?:[\s.:/]|$)",
     re.IGNORECASE,
 )
+# Words are looked for in this many characters of a text.
+_READ = 200
 _BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
 
 def may_be_call(details: Details) -> bool:
     """False for an ignored span, and for embedding and retrieval, which are no model calls."""
     attributes = facts.section(details, "attributes")
-    said = [dialects.kind_of(attributes), *(str(attributes.get(key, "")) for key in _OPERATIONS)]
+    said = dialects.kind_of(attributes)
+    said += "".join([str(attributes[key]) for key in _OPERATIONS if key in attributes])
     # An agent may well be called a retriever, so the name decides only if nothing else does.
-    text = "".join(said) or ("embed" if "embed" in str(details.get("name")).lower() else "")
+    text = said or ("embed" if "embed" in str(details.get("name")).lower() else "")
     return not (dialects.is_ignored(attributes) or _NOT_GENERATING.search(text))
 
 
 def of_span(details: Details, is_run: bool) -> Signs:
     """For a span that is no call. UNSEEN_WORK is a hint that is too weak to doubt counted calls."""
-    attributes, name = facts.section(details, "attributes"), _words(str(details.get("name")))
+    attributes = facts.section(details, "attributes")
     operation, signs = attributes.get(dialects.OPERATION), Signs()
     # A run, a chain or a step may well name a model or hold a prompt.
     is_group = is_run or _GROUPING.search(str(operation)) is not None
@@ -79,9 +82,11 @@ def of_span(details: Details, is_run: bool) -> Signs:
         return signs
     if (work := attributes.get(dialects.LOOKS_LIKE)) in (MODEL_WORK, TOOL_WORK):
         signs.setdefault(work, [key for key in _keys_of(details) if dialects.is_telling(key)])
-    if _TOOL_NAME.search(name):
+    name, server = str(details.get("name")), str(attributes.get("server.address", ""))
+    names_tool, names_model = _named_work(name[:_READ], server[:_READ])
+    if names_tool:
         signs.setdefault(TOOL_WORK, [])
-    if _MODEL_NAME.search(name + _words(str(attributes.get("server.address", "")))):
+    if names_model:
         signs[UNSEEN_WORK] = []
     if type(operation) is str and not is_group:
         signs[ANY_WORK] = [f"{dialects.OPERATION}={operation}"]
@@ -101,7 +106,7 @@ def hides_tool(details: Details) -> bool:
     is_label = (
         is_label or dialects.kind_of(facts.section(details, "attributes")) == "tool.execution"
     )
-    return bool(is_label) or any(_words(key).endswith(" tool name ") for key in _keys_of(details))
+    return bool(is_label) or any(map(_is_tool_name, _keys_of(details)))
 
 
 @lru_cache(maxsize=4096)
@@ -129,7 +134,19 @@ def _keys_of(details: Details) -> list[str]:
 
 
 def _words(text: str) -> str:
-    return f" {_BETWEEN_WORDS.sub(' ', text[:200]).lower().strip()} "
+    return f" {_BETWEEN_WORDS.sub(' ', text[:_READ]).lower().strip()} "
+
+
+@lru_cache(maxsize=1024)
+def _named_work(name: str, server: str) -> tuple[bool, bool]:
+    """Whether a span's name suggests a tool, and whether it or its server suggests a model."""
+    words = _words(name)
+    return bool(_TOOL_NAME.search(words)), bool(_MODEL_NAME.search(words + _words(server)))
+
+
+@lru_cache(maxsize=4096)
+def _is_tool_name(key: str) -> bool:
+    return _words(key).endswith(" tool name ")
 
 
 @lru_cache(maxsize=4096)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.structs import astuple
 
 from otel_gametrace.formats.spans.nodes import RUN_ROLES, GameContext, Node
@@ -33,6 +33,8 @@ _MAX_REPLIES = 64
 # Rows wait in memory until they add up to this, since one insert of many is much cheaper.
 _BATCH_BYTES = 256 * 1024
 _ROLES = tuple(Role)
+# Later versions look for objects that repeat, which takes longer than it saves.
+_MARSHAL_VERSION = 2
 
 _TABLES = """
 PRAGMA journal_mode = OFF;
@@ -44,13 +46,15 @@ CREATE INDEX by_key ON replies (key, end);
 _NO_NODES = """
 DROP TABLE IF EXISTS copies;
 DROP TABLE IF EXISTS nodes;
+DROP TABLE IF EXISTS postponed;
+CREATE TABLE postponed (trace PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE nodes (trace, span, parent, start, rank, recording, line, since, until, node);
 """
 _IS_ROOT = """NOT EXISTS (SELECT 1 FROM nodes p
 WHERE p.trace = n.trace AND p.span = n.parent AND p.span != n.span)"""
 
 
-class StoredNode(NamedTuple):
+class StoredNode(Struct):
     """If other spans have the same ids, its children start between `since` and `until`."""
 
     node: Node
@@ -107,7 +111,8 @@ class SpanIndex:
         )
         rows = "FROM timeline WHERE (segment, place) < (?, ?)" if before else "FROM timeline"
         query = f"SELECT entry {rows} ORDER BY segment, place, time, turn, rowid"
-        yield from (_unpack_entry(data) for (data,) in self._db.execute(query, before or ()))
+        for (data,) in self._db.execute(query, before or ()):
+            yield _unpack_entry(data)
         if before:
             self._db.execute(f"DELETE {rows}", before)
 
@@ -129,7 +134,7 @@ class SpanIndex:
 
     def add(self, node: Node, recording_id: str | None = None) -> None:
         rank = 0 if node.own else 1 if node.end_ns is not None else 2
-        ids = map(_key, (node.trace_id, node.span_id, node.parent_id))
+        ids = (_key(node.trace_id), _key(node.span_id), _key(node.parent_id))
         place = (bounded(node.start_ns), rank, _key(recording_id), node.row)
         self._new_nodes.append((*ids, *place, _pack_node(node)))
         self.nodes += 1
@@ -156,9 +161,13 @@ class SpanIndex:
         db.execute("CREATE INDEX by_parent ON nodes (trace, parent, start)")
         return reused
 
-    def roots(self) -> Iterator[StoredNode]:
-        """The nodes whose parent is not here, trace by trace."""
-        return self._found(f"{_IS_ROOT} ORDER BY trace, parent, start")
+    def postpone(self, trace_id: str) -> None:
+        self._db.execute("INSERT OR IGNORE INTO postponed VALUES (?)", (_key(trace_id),))
+
+    def roots(self, postponed: bool) -> Iterator[StoredNode]:
+        """The nodes whose parent is not here, trace by trace: of all traces, or the `postponed`."""
+        traces = "trace IN postponed AND " if postponed else ""
+        return self._found(f"{traces}{_IS_ROOT} ORDER BY trace, parent, start, rowid")
 
     def broken_traces(self) -> int:
         """Counts the traces with several tops. A whole one has one, which may be missing here."""
@@ -181,9 +190,8 @@ class SpanIndex:
         query = f"""SELECT node, since, until,
             EXISTS (SELECT 1 FROM nodes c WHERE c.trace = n.trace AND c.parent = n.span)
             FROM nodes n WHERE {condition}"""
-        return (
-            StoredNode(_unpack_node(data), *rest) for data, *rest in self._db.execute(query, values)
-        )
+        for data, since, until, has_children in self._db.execute(query, values):
+            yield StoredNode(_unpack_node(data), since, until, has_children)
 
     def _flush(self) -> None:
         self._db.executemany("INSERT INTO timeline VALUES (?,?,?,?,?,?)", self._new_entries)
@@ -224,19 +232,18 @@ class _Copy(NamedTuple):
 # marshal takes any text and any number as they are, and is several times as fast as pickle.
 def _pack_entry(entry: Entry) -> bytes:
     """Leaves out the entry's line, which analysis does not need."""
-    *envelope, details, prev_hash, own_hash, time_ns, _ = astuple(entry)
-    return marshal.dumps((envelope, bytes(details), prev_hash, own_hash, time_ns))
+    return marshal.dumps(astuple(entry)[:-1], _MARSHAL_VERSION)
 
 
 def _unpack_entry(data: bytes) -> Entry:
-    envelope, details, *rest = marshal.loads(data)
-    fields: list[Any] = [*envelope, Raw(details), *rest]
-    return Entry(*fields)
+    entry = Entry(*marshal.loads(data))
+    entry.raw_details = Raw(entry.raw_details)  # marshal has stored it as bytes.
+    return entry
 
 
 def _pack_node(node: Node) -> bytes:
-    role, context, *rest = astuple(node)
-    return marshal.dumps((_ROLES.index(role), tuple(context), rest))
+    fields = (_ROLES.index(node.role), tuple(node.context), astuple(node)[2:])
+    return marshal.dumps(fields, _MARSHAL_VERSION)
 
 
 def _unpack_node(data: bytes) -> Node:

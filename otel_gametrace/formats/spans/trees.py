@@ -109,12 +109,12 @@ class _Level(Struct):
 class Forest:
     """Iterates over the trees in a store. It keeps its own stack, since spans nest deeply."""
 
-    def __init__(self, store: SpanIndex) -> None:
-        self._store = store
+    def __init__(self, store: SpanIndex, *, postponed: bool = False) -> None:
+        self._store, self._postponed = store, postponed
         self.visited = 0
 
     def __iter__(self) -> Iterator[Tree]:
-        stack = [_Level(self._store.roots())]
+        stack = [_Level(self._store.roots(self._postponed))]
         while stack:
             level = stack[-1]
             found = next(level.spans, None)

@@ -64,11 +64,14 @@ class Unread(Generic[_Place]):
         first = self.earliest
         if first is None or (node.start_ns, node.span_id) < (first.start_ns, first.span_id):
             self.earliest = node
-        withheld = details.get("withheld")
-        keys = [*attributes, *map(str, withheld if type(withheld) is list else ())]
-        said = ([node.origin[0]], [str(attributes.get(dialects.OPERATION, node.origin[1]))], keys)
-        for names, more in zip(self._names, said, strict=True):
-            names.update(more if len(names) < _MAX_REMEMBERED else ())
+        scopes, operations, keys = self._names
+        if len(scopes) < _MAX_REMEMBERED:
+            scopes.add(node.origin[0])
+        if len(operations) < _MAX_REMEMBERED:
+            operations.add(str(attributes.get(dialects.OPERATION, node.origin[1])))
+        if len(keys) < _MAX_REMEMBERED:
+            withheld = details.get("withheld")
+            keys.update(attributes, map(str, withheld) if type(withheld) is list else ())
 
     def of_tree(self, tree: Tree, actor: str | None, place: _Place) -> Iterator[tuple[Node, str]]:
         """Yields a span for each kind of work that is unknown in this tree."""
