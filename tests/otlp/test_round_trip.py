@@ -101,7 +101,8 @@ def test_any_events_in_any_order_come_back(events, dice, path, gametrace, spans_
         writer.append(event)
     writer.close()
     spans = spans_of(path)
-    assert sum(len(span.get("events", ())) for span in spans) == len(events) + 2
+    scores = sum(event.kind == kinds.SCORE for event in events)  # Each adds an evaluation event.
+    assert sum(len(span.get("events", ())) for span in spans) == len(events) + 2 + scores
     # Backends merge spans that share their ids, and keep only one's lines.
     assert len({(span["traceId"], span["spanId"]) for span in spans}) == len(spans)
     assert gametrace("convert", dumped(as_a_backend_might(spans, dice))).stdout == path.read_bytes()
