@@ -5,7 +5,7 @@ Each is the JSON that the command of the same name prints. None means unknown, a
 
 from typing import Any, NotRequired, TypedDict
 
-# A row whose keys the command's page in docs/ lists.
+# An object within a result.
 Row = dict[str, Any]
 
 
@@ -23,7 +23,12 @@ class _Checked(TypedDict):
 
 
 class VerifyResult(_Checked, _Many):
-    """For several recordings it has the worst verdict, and `recordings` has each one's own."""
+    """For several recordings it has the worst verdict, and `recordings` has each one's own.
+
+    Of a broken record, `entries` and `head` describe the sound part, and `cause` what follows.
+    With a public key, `signedThrough` is the last entry up to which it vouches for all, and
+    `unsigned` has the others as [first, last] pairs.
+    """
 
     verdict: str
     recordingId: str | None
@@ -54,7 +59,11 @@ class _Counts(_Many):
 
 
 class SummaryResult(_Counts):
-    """`inputTokens` and `outputTokens` are the model calls'. The totals also have booked usage."""
+    """`inputTokens` and `outputTokens` are the model calls'. The totals also have booked usage.
+
+    Here a run is all attempts at one input. `modelCallsWithoutUsage` counts the calls that did not
+    fail and have no counts, by which the sums are too low.
+    """
 
     entries: int
     sessions: int
@@ -77,7 +86,15 @@ class SummaryResult(_Counts):
 
 
 class PerfResult(_Counts):
-    """docs/perf.md says how each figure is worked out."""
+    """`runs` has each attempt at an input, and `toolCalls` counts the calls that ended.
+
+    In a run's `latency`, `total` is its time in the queue and its `execution`.
+    `timeToFirstResponse` goes from its start to the first token, or to the end of a reply that
+    reports none. `modelRequest` and `toolExecution` are sums, which overlapping calls can take past
+    `execution`. `frameworkOverhead` is the time that no call or approval covers. A write is
+    uncertain if it has no outcome, or if its tool said so. `repeatedMutations` were sent again
+    under an id that had taken effect, and are no further write.
+    """
 
     attempts: int
     failedAttempts: int
@@ -186,11 +203,13 @@ class ReplayResult(_Checked):
 class BlameResult(TypedDict):
     """`initial` and `value` are left out if the pointer had no value at the start or the end.
 
-    A change has `alsoPossible` if other runs or tool calls than its own could have made it. It has
-    `reply` if the model's reply was captured; where one was not, `captureAdvice` says what to set.
-    `storedElsewhere` has the pointers of objects that the value has held by reference. The changes
-    within those are not listed. A change that a later load undid is `abandoned`. A load has `save`:
-    the `sequence` after which the world was as it was loaded, and whether that is `certain`.
+    A change has its `tick`, `actorId`, `tool` and `modelCall`, and the values `before` and `after`.
+    `complete` is false after a gap. A change has `alsoPossible` if other runs or tool calls than
+    its own could have made it. It has `reply` if the model's reply was captured; where one was not,
+    `captureAdvice` says what to set. `storedElsewhere` has the pointers of objects that the value
+    has held by reference. The changes within those are not listed. A change that a later load undid
+    is `abandoned`. A load has `save`: the `sequence` after which the world was as it was loaded,
+    and whether that is `certain`.
     """
 
     pointer: str
@@ -205,7 +224,11 @@ class BlameResult(TypedDict):
 
 
 class ShowResult(_Many):
-    """`complete` is false if content of the chosen runs is missing, and so was not searched."""
+    """`complete` is false if content of the chosen runs is missing, and so was not searched.
+
+    Each run has `steps`, whose `kind` is prompt, reply, tool or change. `otherChanges` has those
+    outside any run, and those of other runs that a chosen actor may have made.
+    """
 
     runs: list[Row]
     otherChanges: list[Row]
@@ -214,6 +237,8 @@ class ShowResult(_Many):
 
 
 class DiffResult(_Checked):
+    """Worlds are compared at the end of each tick. `divergence` has the first that differs."""
+
     same: bool
     divergence: Row | None
     a: Row
@@ -221,7 +246,12 @@ class DiffResult(_Checked):
 
 
 class RerunResult(_Checked):
-    """`answered`, `live` and `unused` count model calls and remembered values."""
+    """`answered`, `live` and `unused` count model calls and remembered values.
+
+    `miss` is the changed request that stopped the game, and `drift` has those that were answered
+    anyway. `pastEnd` says that the game used every answer and played on, where the recorded one had
+    crashed or was cut off. In `divergence`, `a` is the original.
+    """
 
     path: str | None
     answered: int

@@ -30,20 +30,35 @@ Name = Annotated[str, Meta(pattern=r"\S", max_length=1024)]
 Names = Annotated[list[Name], Meta(max_length=10_000, extra_json_schema=_UNIQUE)]
 JmesPath = Annotated[str, Meta(pattern=r"\S", max_length=1024, description="JMESPath")]
 
+_TYPES = (
+    "The types that each actor may use, both with wildcards. An actor gets its own list, or else "
+    "that of the longest pattern that fits. One that nothing fits may make no mutation."
+)
+
+
+def _says(text: str) -> Meta:
+    return Meta(description=text)
+
 
 class _Strict(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
     pass
 
 
 class ToolOrder(_Strict):
-    """Within a run, `tool` may start only once a call of `after` has succeeded."""
+    """Within a run, `tool` may start only once a call of `after` has succeeded.
+
+    A model that asks for both at once has not seen the first result, and breaks the rule.
+    """
 
     tool: Name
     after: Name
 
 
 class EventPattern(_Strict):
-    """An entry of a kind, a tool call that succeeded, or a mutation that was committed."""
+    """An entry of a kind, a tool call that succeeded, or a mutation that was committed.
+
+    `actor` and `where` narrow it. `where` sees sessionId, actorId, inputId, tick and details.
+    """
 
     kind: Name | None = None
     tool: Name | None = None
@@ -57,7 +72,12 @@ class EventPattern(_Strict):
 
 
 class StoryOrder(_Strict):
-    """In game time, `event` happens only once `after` has. `same` must be equal for the two."""
+    """In game time, `event` happens only once `after` has. `same` must be equal for the two.
+
+    Events pair within one session and timeline, and one outside any session counts for all. Within
+    a tick, the order of the record decides. Without `same`, one event can answer many. Loading a
+    save forgets the events after its tick. The rule fails if an event has no tick.
+    """
 
     name: Name
     event: EventPattern
@@ -69,7 +89,10 @@ class StoryOrder(_Strict):
 
 
 class Deadline(_Strict):
-    """`event` follows each `after` within so many ticks, or else happens once by a given tick."""
+    """`event` follows each `after` within so many ticks, or else happens once by a given tick.
+
+    Events pair as in StoryOrder. The rule fails if the record ends while a deadline is open.
+    """
 
     name: Name
     event: EventPattern
@@ -88,7 +111,13 @@ class Deadline(_Strict):
 
 
 class Invariant(_Strict):
-    """Of the replayed world: `always` is true, or the value of `conserved` never changes."""
+    """Of the replayed world: `always` is true, or the value of `conserved` never changes.
+
+    `conserved` starts afresh at each load or restart, and the mutations of `exceptActors` and
+    `exceptTools` may change it. Integers compare exactly, and fractions to 12 digits. Whatever
+    `every` says, there is a check before a load and at the end. The rule fails if the world cannot
+    be replayed, or if the expression has no answer.
+    """
 
     name: Name
     always: JmesPath | None = None
@@ -105,7 +134,12 @@ class Invariant(_Strict):
 
 
 class ForbiddenText(_Strict):
-    """No reply, or none of `actor`, has a match for `pattern` in these `parts` of it."""
+    """No reply, or none of `actor`, has a match for `pattern` in these `parts` of it.
+
+    `actor` takes wildcards. Case counts, unless the pattern begins with (?i). A pattern has no time
+    limit, so avoid nested repeats. The rule fails if a reply was not captured, or if the actor made
+    no model call. Its finding quotes the first match of each run.
+    """
 
     pattern: Annotated[str, Meta(min_length=1, max_length=4096, description="Python's re")]
     actor: Name | None = None
@@ -122,7 +156,11 @@ class ForbiddenText(_Strict):
 
 
 class ScoreLimits(_Strict):
-    """Limits on the mean of a score, and on each of its values."""
+    """Limits on the mean of a score, and on each of its values.
+
+    The mean is of all values in all the recordings. A limit fails if the score was never recorded,
+    or if one of its values, or any score's name, is unknown.
+    """
 
     minimum_mean: Number | None = None
     maximum_mean: Number | None = None
@@ -131,7 +169,12 @@ class ScoreLimits(_Strict):
 
 
 class Tolerances(_Strict):
-    """How much worse than its baseline a recording may be. An increase of 0.1 is a tenth more."""
+    """How much worse than its baseline a recording may be. An increase of 0.1 is a tenth more.
+
+    Cost and tokens are for one run, and latency is the p95 run time, to whose limit the slack is
+    added. The error rates are the shares of runs, model calls and tool calls that did not succeed,
+    and 0.02 is two points more. `allowedNewTools` takes wildcards.
+    """
 
     maximum_cost_increase: Amount | None = None
     maximum_token_increase: Amount | None = None
@@ -142,35 +185,55 @@ class Tolerances(_Strict):
 
 
 class Spec(_Strict):
-    """The rules for `gametrace evaluate`. A property that is null or left out is no rule."""
+    """The rules for `gametrace evaluate`. A property that is null or left out is no rule.
+
+    A figure that equals its limit passes, and one that is unknown fails. In a required or forbidden
+    name, * stands for any text.
+    """
 
     schema: str | None = field(default=None, name="$schema")
 
     # OpenGameAgent's nine.
     maximum_entries: Count | None = None
-    maximum_failed_runs: Count | None = None
+    maximum_failed_runs: Annotated[
+        Count | None, _says("A run that never ended has not failed.")
+    ] = None
     maximum_tool_calls: Count | None = None
     maximum_tool_errors: Count | None = None
-    maximum_run_duration_milliseconds: Milliseconds | None = None
+    maximum_run_duration_milliseconds: Annotated[
+        Milliseconds | None, _says("All attempts at one input, from first to last entry.")
+    ] = None
     required_event_kinds: Names | None = None
     forbidden_event_kinds: Names | None = None
     required_tools: Names | None = None
-    forbidden_tools: Names | None = None
+    forbidden_tools: Annotated[Names | None, _says("A call counts from its start.")] = None
 
     minimum_runs: Count | None = None
     maximum_unfinished_runs: Count | None = None
-    maximum_total_tokens: Large | None = None
-    maximum_total_cost: Amount | None = None
-    maximum_uncertain_writes: Count | None = None
-    minimum_tool_success_rate: Share | None = None
-    maximum_p95_total_milliseconds: Milliseconds | None = None
-    maximum_p95_time_to_first_response_milliseconds: Milliseconds | None = None
+    maximum_total_tokens: Annotated[Large | None, _says("Input, cached and output tokens.")] = None
+    maximum_total_cost: Annotated[
+        Amount | None, _says("In the currency of the record and the prices.")
+    ] = None
+    maximum_uncertain_writes: Annotated[
+        Count | None, _says("A tool call without an outcome counts as one.")
+    ] = None
+    minimum_tool_success_rate: Annotated[
+        Share | None, _says("With no tool calls it passes, and warns.")
+    ] = None
+    maximum_p95_total_milliseconds: Annotated[
+        Milliseconds | None, _says("Of the runs that ended. It fails if there are none.")
+    ] = None
+    maximum_p95_time_to_first_response_milliseconds: Annotated[
+        Milliseconds | None, _says("Of the runs with a reply. It fails if there are none.")
+    ] = None
 
     scores: Annotated[dict[Name, ScoreLimits], Meta(max_length=1000)] | None = None
     tool_order: Annotated[list[ToolOrder], _RULES] | None = None
     story_order: Annotated[list[StoryOrder], _RULES] | None = None
     deadlines: Annotated[list[Deadline], _RULES] | None = None
-    allowed_mutation_types: Annotated[dict[Name, Names], Meta(max_length=10_000)] | None = None
+    allowed_mutation_types: (
+        Annotated[dict[Name, Names], Meta(max_length=10_000), _says(_TYPES)] | None
+    ) = None
     invariants: Annotated[list[Invariant], _RULES] | None = None
     forbidden_text: Annotated[list[ForbiddenText], _RULES] | None = None
     baseline: Tolerances | None = None
