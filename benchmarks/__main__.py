@@ -74,8 +74,8 @@ def frame_rows(folder):
 
 
 def bridge_rows():
-    rates = "{bridge:,.0f}; the Collector's file exporter {collector:,.0f}"
-    yield "bridge, spans a second", rates.format_map(bridge.spans_per_second())
+    rates = "{bridge:,.0f}; the Collector's file exporter {collector:,.0f}; ratio {ratio:.2f}"
+    yield "bridge, spans a second (target 0.1)", rates.format_map(bridge.spans_per_second())
 
 
 def report_rows(files):

@@ -19,7 +19,7 @@ _SPANS_PER_REQUEST = 512  # The SDK's default.
 _SENDERS = 4
 
 
-def spans_per_second(requests=100, rounds=3):
+def spans_per_second(requests=100, rounds=9):
     """The medians of interleaved rounds, over gRPC. Needs `scripts/build-peers.sh otelcol`."""
     spans = requests * _SPANS_PER_REQUEST
     bodies = [
@@ -30,7 +30,7 @@ def spans_per_second(requests=100, rounds=3):
     return {
         "bridge": spans / statistics.median(ours for ours, _ in pairs),
         "collector": spans / statistics.median(theirs for _, theirs in pairs),
-        "timeRatio": statistics.median(ours / theirs for ours, theirs in pairs),
+        "ratio": statistics.median(theirs / ours for ours, theirs in pairs),
     }
 
 
