@@ -206,7 +206,7 @@ def _time_rows(totals: Row) -> list[list[object]]:
 
 
 def slowest_runs(performance: "Performance") -> Iterator[str]:
-    timed = (it for it in performance.runs if it.total_ms is not None)
+    timed = (it for it in performance.ordered_runs() if it.total_ms is not None)
     file = ("file",) if any(it.file for it in performance.runs) else ()
     yield from _section(
         ("slowest runs", "session", "tick", "total ms", "model", "tools", "trace id", *file),

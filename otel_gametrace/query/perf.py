@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -78,14 +78,18 @@ class Performance(Result, Watcher):
 
     def runs_json(self) -> Iterator[Row]:
         """The `runs` of `to_json`, one at a time, since a list of them would take much memory."""
-        return map(_run_json, _ordered(self.runs))
+        return map(_run_json, self.ordered_runs())
+
+    def ordered_runs(self) -> list[RunFigures]:
+        return _ordered(self.runs)
 
     def totals_json(self) -> Row:
         """The rest of `to_json`."""
-        runs = _ordered(self.runs)
-        everything = runs + _ordered(self.outside)
+        # Only the tools' sums depend on the order. As they were read, runs lie closer in memory.
+        runs, everything = self.runs, self.runs + self.outside
+        with_tools = ([run for run in each if run.tools] for each in (runs, self.outside))
         return {
-            "toolAggregates": _by_tool(everything),
+            "toolAggregates": _by_tool([run for each in with_tools for run in _ordered(each)]),
             **_totals_json(everything, self.totals),
             **_run_counts(self.totals),
             "percentiles": _percentiles(everything),
@@ -106,7 +110,7 @@ def _ordered(runs: list[RunFigures]) -> list[RunFigures]:
     """Floats are added in this order, so it has to settle ties, too."""
     runs.sort(
         key=lambda it: (
-            order_of(identity_of(it)),
+            *order_of(identity_of(it)),
             *(it.start_ns, it.trace_id, it.unfinished, it.latency.total or 0, it.cost or 0),
             it.file or "",
         )
@@ -207,7 +211,7 @@ def _grouped(
     groups: dict[_Names, list[_Item]] = {}
     for names, item in items:
         groups.setdefault(names, []).append(item)
-    ordered = sorted(groups, key=order_of)
+    ordered = sorted(groups, key=lambda names: (order_of(names), [it == "" for it in names]))
     return [(dict(zip(keys, names, strict=True)), groups[names]) for names in ordered]
 
 
@@ -315,28 +319,29 @@ def _run_json(run: RunFigures) -> dict[str, Any]:
 
 def _route_json(run: RunFigures) -> Row:
     """The classification is what a routing model reported, if one was asked."""
-
-    def fact(name: str, read: Callable[[object], object] = facts.text) -> object:
-        return read(run.route.get(f"classification{name}"))
-
-    def texts(listed: object) -> list[str]:
-        return list(filter(facts.text, listed)) if type(listed) is list else []
-
-    visible, reasoning = "VisibleContentCharacters", "ReasoningCharacters"
+    get, text, count = run.route.get, facts.text, facts.count
+    visible = count(get("classificationVisibleContentCharacters"))
+    reasoning = count(get("classificationReasoningCharacters"))
+    category = text(get("classificationProviderFailureCategory"))
+    fields = _texts(get("classificationProviderRequestFields"))
     return {
         "route": run.route_name or "Unknown",
-        "routeReason": facts.text(run.route.get("reason")) or "Unknown",
-        "routeClassificationStatus": fact("Status"),
-        "routeClassificationFailure": fact("Failure"),
-        "routeFallbackReason": fact("FallbackReason"),
-        "routeClassificationContentKinds": fact("ContentKinds", texts),
-        "routeClassificationVisibleContentCharacters": run.stated(fact(visible, facts.count)),
-        "routeClassificationReasoningCharacters": run.stated(fact(reasoning, facts.count)),
-        "routeClassificationProviderStatusCode": fact("ProviderStatusCode", facts.count),
-        "routeClassificationProviderFailureCategory": fact("ProviderFailureCategory"),
-        "routeClassificationProviderRequestFields": fact("ProviderRequestFields", texts),
-        "routeClassificationProviderRequestId": fact("ProviderRequestId"),
+        "routeReason": text(get("reason")) or "Unknown",
+        "routeClassificationStatus": text(get("classificationStatus")),
+        "routeClassificationFailure": text(get("classificationFailure")),
+        "routeFallbackReason": text(get("classificationFallbackReason")),
+        "routeClassificationContentKinds": _texts(get("classificationContentKinds")),
+        "routeClassificationVisibleContentCharacters": run.stated(visible),
+        "routeClassificationReasoningCharacters": run.stated(reasoning),
+        "routeClassificationProviderStatusCode": count(get("classificationProviderStatusCode")),
+        "routeClassificationProviderFailureCategory": category,
+        "routeClassificationProviderRequestFields": fields,
+        "routeClassificationProviderRequestId": text(get("classificationProviderRequestId")),
     }
+
+
+def _texts(listed: object) -> list[str]:
+    return list(filter(facts.text, listed)) if type(listed) is list else []
 
 
 def _tool_counts(tools: Sequence[ToolUse], writes: Writes) -> dict[str, int]:

@@ -290,7 +290,7 @@ def _score_warnings(scores: dict[str, dict[str, Any]]) -> Iterator[str]:
 
 
 def _line_order(item: tuple[_Key, InputLine]) -> tuple[object, ...]:
-    return item[1].start_ns // numbers.STEP_NS, numbers.order_of(item[0])
+    return item[1].start_ns // numbers.STEP_NS, *numbers.order_of(item[0])
 
 
 def _line_json(key: _Key, line: InputLine) -> dict[str, Any]:

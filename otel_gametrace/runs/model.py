@@ -72,13 +72,16 @@ class ModelCall(Part):
 
     @property
     def retries(self) -> int:
-        retry = facts.section(self.closed or {}, "providerAttempts", "retry")
-        return facts.count(retry.get("retries")) or 0
+        return self._attempts("retry", "retries")
 
     @property
     def fallbacks(self) -> int:
-        fallback = facts.section(self.closed or {}, "providerAttempts", "fallback")
-        return facts.count(fallback.get("fallbacks")) or 0
+        return self._attempts("fallback", "fallbacks")
+
+    def _attempts(self, kind: str, key: str) -> int:
+        if not (self.closed and self.closed.get("providerAttempts")):
+            return 0
+        return facts.count(facts.section(self.closed, "providerAttempts", kind).get(key)) or 0
 
     @property
     def usage(self) -> Usage:

@@ -43,7 +43,7 @@ def percentile(values: Iterable[float | None], fraction: float) -> float | None:
 
 
 def distribution(values: Iterable[float | None]) -> dict[str, float | None]:
-    ordered = sorted(value for value in values if value is not None)
+    ordered = sorted([value for value in values if value is not None])
     marks = {"p50": 0.5, "p95": 0.95, "p99": 0.99, "max": 1.0}
     return {"count": len(ordered)} | {name: _at(ordered, at) for name, at in marks.items()}
 

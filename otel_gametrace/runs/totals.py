@@ -24,7 +24,7 @@ from otel_gametrace.runs.figures import (
     writes_of,
 )
 from otel_gametrace.runs.model import Identity, Part, Run, Score, WorldChange, identity_of
-from otel_gametrace.runs.numbers import Order, order_of, total
+from otel_gametrace.runs.numbers import order_of, total
 from otel_gametrace.runs.prices import Prices
 
 # This many runs that have ended may wait for a reply or an outcome that is still missing.
@@ -58,8 +58,8 @@ class Totals(Struct):
     runs_without_cost: int = 0
     # The total as it is reported; see `RunFigures.stated`.
     stated_tokens: int | None = 0
-    # Each cost that is known, after the two keys by which the costs are sorted.
-    costs: list[tuple[Order, int, float]] = field(default_factory=list)
+    # Each cost that is known, after the run's identity and start, by which the costs are sorted.
+    costs: list[tuple[Any, ...]] = field(default_factory=list)
     rejected_mutations: int = 0
     repeated_mutations: int = 0
     # The name and the value of each score, as `Score` has them.
@@ -106,7 +106,7 @@ class Totals(Struct):
             self.stated_tokens = None if tokens is None else self.stated_tokens + tokens
         self.runs_without_cost += run.cost is None
         if cost := run.known_cost:
-            self.costs.append((order_of(identity_of(run)), run.start_ns, cost))
+            self.costs.append((*order_of(identity_of(run)), run.start_ns, cost))
         for tool in run.tools:
             self.successful_tools += tool.succeeded
             self.failed_tools += not tool.succeeded
@@ -130,7 +130,7 @@ class Totals(Struct):
     @property
     def known_cost(self) -> float:
         """Added in the order of `perf`'s runs, which gives OpenGameAgent's last digit."""
-        return total(cost for _, _, cost in sorted(self.costs)) or 0
+        return total(each[-1] for each in sorted(self.costs)) or 0
 
     def call_tokens_json(self) -> dict[str, int | None]:
         """The model calls' own counts. Each is unknown if no call has it, or a call went unread."""
@@ -175,6 +175,9 @@ def _score_json(values: list[float | None]) -> dict[str, Any]:
 class Watcher:
     """Is told what a RunReader reads. A subclass overrides what it needs."""
 
+    # False if, of a run's figures and of the totals, it uses only what `count_usage` works out.
+    needs_measuring = True
+
     def begin(self, assembler: Assembler) -> None:
         """Takes the reader's assembler, before any entry."""
 
@@ -204,6 +207,7 @@ class RunReader:
         # The runs of an OpenGameAgent file that have entries after their end.
         self.scattered: set[Identity] = set()
         self._prices, self._watchers = prices, watchers
+        self._figures = measure if any(each.needs_measuring for each in watchers) else count_usage
         for watcher in watchers:
             watcher.begin(self.assembler)
         self._seeing = [each.entry for each in watchers if type(each).entry is not Watcher.entry]
@@ -285,7 +289,7 @@ class RunReader:
             self._count(self._outside.pop(key).run)
 
     def _count(self, run: Run) -> RunFigures:
-        figures = (measure if self.in_full else count_usage)(run, self._prices)
+        figures = self._figures(run, self._prices)
         if figures.input_id is not None or figures.calls or run.tool_calls or figures.unread:
             self.totals.add(figures)
             for watcher in self._watchers:

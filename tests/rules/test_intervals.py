@@ -55,7 +55,7 @@ def game(dice, rate):
     tools = Counter({f"tool-{n}": count(dice.random() / 3**n) for n in range(6)})
     failed = min(tools.total(), count(0.05))
     totals = Totals(runs=runs, model_calls=runs, model_errors=count(0.02), known_tokens=tokens)
-    totals.costs = [([], 0, tokens * dice.uniform(1, 3) / 1e6)]
+    totals.costs = [(0, tokens * dice.uniform(1, 3) / 1e6)]
     totals.failed_tools, totals.successful_tools = failed, tools.total() - failed
     scores = {
         "insult": [dice.random() < mood for _ in range(runs)],
