@@ -5,7 +5,7 @@ docs/dialogue.md has the labels.
 
 import json
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -48,14 +48,16 @@ def lines_of(row: Row, full: bool = False) -> Iterator[Line]:
     steps = row["steps"]
     prompt = next((step["messages"] for step in steps if step["kind"] == "prompt"), None) or []
     told = [part.get("content") for message in prompt for part in message["parts"]]
-    words = text_of(input_messages({"messages": row["input"]}))  # Some give it as messages.
-    if row["input"] is not None and words not in told:
+    if row["input"] is None:
+        if note := row.get("content") or row["inputType"]:
+            yield Line("input", row, note=note)
+    elif text_of(input_messages({"messages": row["input"]})) not in told:  # It may be messages.
         yield Line("input", row, _text(row["input"]))
-    elif row["input"] is None and (note := row.get("content") or row["inputType"]):
-        yield Line("input", row, note=note)
-    tools = [step for step in steps if step["kind"] == "tool"]
-    ran: Counter[object] = Counter(_call_key(each["tool"], each["arguments"]) for each in tools)
-    ran.update(each["tool"] for each in tools)
+    ran: defaultdict[object, int] = defaultdict(int)
+    for step in steps:
+        if step["kind"] == "tool":
+            ran[step["tool"]] += 1
+            ran[_call_key(step["tool"], step["arguments"])] += 1
     # What is on the screen already: the tools' results since the last prompt, and the prompts.
     results: list[object] = []
     prompts: set[int] = set()
@@ -104,7 +106,7 @@ def _prompt(step: Row, results: list[object], shown: set[int]) -> Iterator[Line]
                 yield Line("told", step, part_text(part), role=role)
 
 
-def _reply(step: Row, ran: Counter[object]) -> Iterator[Line]:
+def _reply(step: Row, ran: defaultdict[object, int]) -> Iterator[Line]:
     """A request for a tool is not repeated if a tool's own line says the same.
 
     `ran` counts those lines that no request has been matched with, by name and by `_call_key`.
@@ -156,7 +158,7 @@ def part_text(part: Row) -> str:
 
 
 def _call_key(name: str | None, arguments: object) -> tuple[str | None, str]:
-    return name, json.dumps(parsed(arguments or None), sort_keys=True)
+    return name, json.dumps(parsed(arguments), sort_keys=True) if arguments else "null"
 
 
 def _call_text(name: str | None, arguments: object) -> str:

@@ -46,6 +46,7 @@ from otel_gametrace.world.attribution import ALSO_POSSIBLE, also_possible
 _MAX_WAITING = 5000
 _MAX_NAMES = 1000
 _POLL_SECONDS = 0.05
+_HEADERS = {kinds.OPENED, kinds.RESUMED}
 _DROPPED = (
     "Some prompts may lack their system prompt or earlier messages, since their spans met a limit. "
     "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT."
@@ -140,11 +141,14 @@ class Reading(Watcher):
     of its replies gets its row when that reply comes, and not at the end of the recording.
     """
 
+    needs_measuring = False
+
     def __init__(self, wanted: Filter, is_eager: bool, store: Store | None = None) -> None:
         self._wanted, self._is_eager = wanted, is_eager
         self._world = _World(lambda it: self.warn(it, is_lack=False))
         self._conversations = Conversations(wanted.full, store)
         self._position, self._header = 0, Details()
+        self._uncaptured = uncaptured(self._header)
         self._seen: dict[Part, _Seen] = {}
         # The runs that ended before a reply or an outcome of theirs came.
         self._unsettled: list[Run] = []
@@ -162,9 +166,10 @@ class Reading(Watcher):
     def before(self, entry: Entry, steps: Iterable[Step]) -> None:
         """`steps` are what a replayer that compares states made of the entry."""
         self._position += 1
-        if entry.kind in (kinds.OPENED, kinds.RESUMED):
+        if entry.kind in _HEADERS:
             self._header = entry.details()
-        if (load := self._world.take(steps)) is not None:
+            self._uncaptured = uncaptured(self._header)
+        if steps and (load := self._world.take(steps)) is not None:
             self.place(object(), self._alone(_who(entry), load))
 
     def after(self, entry: Entry) -> None:
@@ -177,7 +182,7 @@ class Reading(Watcher):
             return
         if entry is owner.first:
             self._begin(owner)
-        if isinstance(owner, ModelCall) and entry.kind == kinds.MESSAGE_ENDED:
+        if type(owner) is ModelCall and entry.kind == kinds.MESSAGE_ENDED:
             self._end(owner)
 
     def _begin(self, part: Part) -> _Seen:
@@ -333,13 +338,13 @@ class Reading(Watcher):
     def _content(self, details: Details, key: str, content_class: str) -> Any:
         """A game need not give these. So their absence is a lack only if they were not let in."""
         value = details.get(key)
-        is_withheld = value is None and content_class in uncaptured(self._header)
+        is_withheld = value is None and content_class in self._uncaptured
         if is_cut(value) or is_withheld or absence(details, key):
             self._lack(details, key, content_class)
         return value
 
     def _lack(self, details: Details, key: str, content_class: str) -> None:
-        lacking = uncaptured(self._header)
+        lacking = self._uncaptured
         if details.get("truncated") is True or is_cut(details.get(key)):
             message = "Some content was too large to store, or was not JSON, and is missing."
         elif gone := why_absent(details, key):

@@ -143,7 +143,8 @@ class Conversations:
 
     def _items_of(self, call: ModelCall) -> list[_Item]:
         request = facts.section(call.opened, REQUEST_CONTENT)
-        request = request or facts.section(call.closed or {}, REQUEST_CONTENT)
+        if not (request := request or facts.section(call.closed or {}, REQUEST_CONTENT)):
+            return []
         lists = [key for key in _LISTS if request.get(key)]
         if len(lists) != 1 or type(request[lists[0]]) is not list or request.get("images"):
             return _items_in(call, request)

@@ -1,7 +1,9 @@
 """`inspect`: one HTML file that plays a recording back."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -18,6 +20,7 @@ from otel_gametrace.viewer.page import Emit, block, shell
 from otel_gametrace.viewer.positions import Placing
 
 _BATCH = 500
+_MAX_WAITING_BLOCKS = 8
 PLACEHOLDER = "{traceId}"
 
 
@@ -34,17 +37,20 @@ class Settings:
 
 
 def render_report(source: Source, settings: Settings | None = None) -> Iterator[bytes]:
-    """The page, piece by piece."""
+    """The page, piece by piece. A thread compresses its blocks, which zlib does without the GIL."""
     before, after = shell()
-    pieces = [before]
-    report = Report(settings or Settings(), pieces.append)
-    judged, entries = report.judge(source), source.entries()
-    while batch := list(islice(entries, _BATCH)):
-        report.contents.add(batch)
-        yield from pieces
-        pieces.clear()
-    about = report.about(source, report.contents.finish(source), judged)
-    yield from (*pieces, about, after)
+    with ThreadPoolExecutor(1) as thread:
+        pieces: deque[Future[bytes]] = deque([thread.submit(bytes, before)])
+        report = Report(
+            settings or Settings(), lambda *it: pieces.append(thread.submit(block, *it))
+        )
+        judged, entries = report.judge(source), source.entries()
+        while batch := list(islice(entries, _BATCH)):
+            report.contents.add(batch)
+            while len(pieces) > _MAX_WAITING_BLOCKS:
+                yield pieces.popleft().result()
+        about = report.about(source, report.contents.finish(source), judged)
+        yield from (*(piece.result() for piece in pieces), about, after)
 
 
 class Report:
@@ -62,7 +68,7 @@ class Report:
     def draft(self, source: Source, is_running: bool, is_sealed: bool) -> bytes:
         """For a recording that is being followed, the blocks that the next draft will replace."""
         blocks: list[bytes] = []
-        about = self.contents.draft(source, is_running, blocks.append)
+        about = self.contents.draft(source, is_running, lambda *it: blocks.append(block(*it)))
         if not is_running:  # Only a reading that ends comes to a verdict.
             about["verdict"] = source.growing().verify().verdict.value
         judged = self.judge(source.growing()) if is_sealed else None

@@ -31,10 +31,14 @@ _ENTRY_COLUMNS = ("sequence", "kind", "time", "tick", "lane", "part")
 _UNSHOWN_TOTALS = ("eventKinds", "tools", "scores", "warnings")
 _USAGE_COLUMNS = ("part", "tokens", "tokensKnown", "cost", "costKnown")
 _GRANTED = ("Approved", "Consumed")
+_NO_DETAILS = Entry(0, "").raw_details
+_APPROVALS = {kinds.APPROVAL_PENDING, kinds.APPROVAL_COMPLETED}
 
 
 class Contents(Watcher):
     """Takes a record's entries, and gives the page's blocks of data to `emit`."""
+
+    needs_measuring = False
 
     def __init__(self, emit: Emit, details: bool, selection: Selection, placing: Placing) -> None:
         self._entries = Table("entries", _ENTRY_COLUMNS, emit)
@@ -45,10 +49,6 @@ class Contents(Watcher):
         self._summary = Summary([self, self._conversation] if self._conversation else [self])
         self._reader = self._summary.reader(RunReader)
         self._lanes: dict[tuple[str | None, str | None], int] = {}
-        # Hashes are left out: they do not compress, and a page cannot vouch for itself.
-        self._blanked: dict[str, Any] = {"prev_hash": "", "hash": "", "time_ns": 0, "line": b""}
-        if not details:
-            self._blanked["raw_details"] = Entry(0, "").raw_details
         self._index = -1
         # The latest entry as it was stored, where a request may be only a delta from another.
         self._restorer, self._stored = Restorer(), Entry(0, "")
@@ -122,7 +122,10 @@ class Contents(Watcher):
         time = self._waterfalls.milliseconds(entry.time_ns)
         tick = None if entry.tick is None else str(entry.tick)  # It may pass 2^53.
         self._entries.add((entry.sequence, entry.kind, time, tick, lane, part))
-        self._lines.add(encode_envelope(replace(entry, **self._blanked)))
+        # Hashes are left out: they do not compress, and a page cannot vouch for itself.
+        details = entry.raw_details if self._conversation else _NO_DETAILS
+        shown = replace(entry, raw_details=details, prev_hash="", hash="", time_ns=0, line=b"")
+        self._lines.add(encode_envelope(shown))
 
 
 class WorkRow(Struct, rename="camel", gc=False):
@@ -190,10 +193,12 @@ class Waterfalls:
             self._outside[id(entry)] = entry, index
         if owner is not None:
             row = self._rows.get(owner) or self._open(owner, index)
-            row.last = self._runs.get(owner.trace_key, row).last = index
-            if isinstance(owner, WorldChange) and owner.tool_call is not None:
+            row.last = index
+            if type(owner) is not Run:
+                self._runs.get(owner.trace_key, row).last = index
+            if type(owner) is WorldChange and owner.tool_call is not None:
                 self._rows.get(owner.tool_call, row).last = index
-            if entry.kind in (kinds.APPROVAL_PENDING, kinds.APPROVAL_COMPLETED):
+            if entry.kind in _APPROVALS:
                 row = self._approval(entry, index, owner, row)
         return None if row is None else row.id
 

@@ -23,7 +23,7 @@ from otel_gametrace.formats.growing import FileWatch
 from otel_gametrace.journal import kinds
 from otel_gametrace.journal.entry import Entry
 from otel_gametrace.viewer import Report
-from otel_gametrace.viewer.page import shell
+from otel_gametrace.viewer.page import Emit, block, shell
 
 _POLL_SECONDS = 0.05
 _LEAST_PAUSE_SECONDS = 0.25
@@ -70,12 +70,10 @@ class Feed:
 class Follower:
     """Reads one recording into a feed. `new_report` is given where its blocks go."""
 
-    def __init__(
-        self, source: Source, new_report: Callable[[Callable[[bytes], None]], Report], feed: Feed
-    ) -> None:
+    def __init__(self, source: Source, new_report: Callable[[Emit], Report], feed: Feed) -> None:
         self._source, self._feed, self._watch = source, feed, FileWatch(source)
         self._blocks: list[bytes] = []
-        self._report = new_report(self._blocks.append)
+        self._report = new_report(lambda *it: self._blocks.append(block(*it)))
         self._last: Entry | None = None
         # The last entry that the feed has, and whether the game was running then.
         self._published: tuple[Entry | None, bool] = None, False

@@ -15,7 +15,8 @@ from typing import Any
 
 from otel_gametrace.journal.values import dump_value
 
-Emit = Callable[[bytes], None]
+# Takes the arguments of `block`: a name, data and a number of rows.
+Emit = Callable[[str, bytes, int], None]
 
 _TABLE_ROWS = 20_000
 # Small enough to open at a click without a pause, and large enough to compress well.
@@ -83,7 +84,7 @@ class Table:
         if self._rows:
             packed = map(_packed, zip(*self._rows, strict=True))
             data = dump_value(dict(zip(self._columns, packed, strict=True)))
-            self._emit(block(self._name, data, len(self._rows)))
+            self._emit(self._name, data, len(self._rows))
             self._rows.clear()
 
 
@@ -106,7 +107,7 @@ class Lines:
 
     def flush(self) -> None:
         if self._lines:
-            self._emit(block(self._name, b"\n".join(self._lines), len(self._lines)))
+            self._emit(self._name, b"\n".join(self._lines), len(self._lines))
             self._lines.clear()
             self._size = 0
 
@@ -114,7 +115,6 @@ class Lines:
 def _packed(column: tuple[Any, ...]) -> object:
     """A column of text holds each distinct value once."""
     if not isinstance(next((cell for cell in column if cell is not None), None), str):
-        return column
-    codes: dict[str | None, int] = {}
-    coded = [codes.setdefault(cell, len(codes)) for cell in column]
-    return {"values": list(codes), "codes": coded}
+        return list(column)
+    codes = {cell: code for code, cell in enumerate(dict.fromkeys(column))}
+    return {"values": list(codes), "codes": list(map(codes.get, column))}

@@ -39,9 +39,10 @@ class WorldHistory:
         self._in_doubt = False
         self._size = 0
 
-    def add(self, entry: Entry, index: int) -> list[Step]:
+    def add(self, entry: Entry, index: int) -> Iterable[Step]:
         """Returns what the replayer made of the entry."""
-        self._take(steps := list(self._replayer.play(entry)), index)
+        if steps := self._replayer.play(entry):
+            self._take(steps := list(steps), index)
         return steps
 
     def finish(self, index: int) -> None:
