@@ -60,7 +60,10 @@ def _fill_pairs(key_values: KeyValues, mapping: Mapping[Any, object], depth: int
             pair.key = key
         except (TypeError, ValueError):
             pair.key = valid_text(str(key))
-        _fill(pair.value, python, depth)
+        if type(python) is str and python.isascii():  # As most are.
+            pair.value.string_value = python
+        else:
+            _fill(pair.value, python, depth)
 
 
 def _fill(value: AnyValue, python: object, depth: int) -> None:

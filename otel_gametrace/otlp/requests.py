@@ -43,6 +43,7 @@ class Request:
         # Set by `requests_of`: the position of the entry that filled it, and its partition.
         self.order = (0, 0)
         self._size = 0
+        self._line_event = _LineEvent()
         self._resource: Attributes | None = None
         # The groups within the latest resource, by the name and version of their scope.
         self._scopes: dict[tuple[str, str], trace_pb2.ScopeSpans] = {}
@@ -59,7 +60,8 @@ class Request:
         if span.scope not in self._scopes:
             group = self._scopes[span.scope] = self.message.resource_spans[-1].scope_spans.add()
             group.scope.name, group.scope.version = span.scope
-        _fill_span(self._scopes[span.scope].spans.add(), span)
+        _fill_span(message := self._scopes[span.scope].spans.add(), span)
+        self._line_event.add_to(message, span.pieces)
         self.spans += 1
         self._size += span.size
 
@@ -105,9 +107,9 @@ def _partitioned(entries: Iterable[Entry], count: int) -> Iterator[tuple[int, En
         if kind.startswith(kinds.BOOKKEEPING):  # It may end the open runs of every partition.
             yield from ((each, entry) for each in range(count))
             continue
-        if entry.input_id is not None and kind not in kinds.FOREIGN:
+        if count > 1 and entry.input_id is not None and kind not in kinds.FOREIGN:
             index = zlib.crc32(entry.input_id.encode(errors="replace")) % count
-        if kind in (kinds.MUTATION, kinds.OUTCOME) and count > 1:
+        if count > 1 and kind in (kinds.MUTATION, kinds.OUTCOME):
             details = _pick_operation(entry)
             operation = facts.text(details.get("operationId"))
             if kind == kinds.OUTCOME and (paired := open_mutations.pop(operation, index)) != index:
@@ -141,24 +143,32 @@ def _fill_span(message: trace_pb2.Span, span: OutgoingSpan) -> None:
     fill_attributes(message.attributes, span.attributes)
     for trace_id, span_id in span.links:
         message.links.add(trace_id=_id_bytes(trace_id, 16), span_id=_id_bytes(span_id, 8))
-    add_event = message.events.add
     for name, time_ns, attributes in span.events:
-        event = add_event(name=name, time_unix_nano=_clamped(time_ns))
+        event = message.events.add(name=name, time_unix_nano=_clamped(time_ns))
         fill_attributes(event.attributes, attributes)
-    for piece in span.pieces:
-        _fill_line_event(add_event(), piece)
 
 
-def _fill_line_event(event: trace_pb2.Span.Event, piece: Piece) -> None:
-    event.name, event.time_unix_nano = conventions.LINE_EVENT, _clamped(piece.time_ns)
-    add = event.attributes.add
-    sequence, text = add(), add()
-    sequence.key, text.key = conventions.LINE_SEQUENCE, conventions.LINE_TEXT
-    fill_value(sequence.value, piece.sequence)
-    text.value.string_value = piece.text.decode()
-    if piece.count > 1:
-        place = {conventions.LINE_PIECE: piece.index, conventions.LINE_PIECES: piece.count}
-        fill_attributes(event.attributes, place)
+class _LineEvent:
+    """The event that carries a piece of a line. Copying one is quicker than building each anew."""
+
+    def __init__(self) -> None:
+        self._event = trace_pb2.Span.Event(name=conventions.LINE_EVENT)
+        self._sequence = self._event.attributes.add(key=conventions.LINE_SEQUENCE).value
+        self._text = self._event.attributes.add(key=conventions.LINE_TEXT).value
+
+    def add_to(self, message: trace_pb2.Span, pieces: list[Piece]) -> None:
+        add_event = message.events.add
+        for piece in pieces:
+            self._event.time_unix_nano = _clamped(piece.time_ns)
+            try:
+                self._sequence.int_value = piece.sequence
+            except ValueError:
+                fill_value(self._sequence, piece.sequence)
+            self._text.string_value = piece.text.decode()
+            (event := add_event()).CopyFrom(self._event)
+            if piece.count > 1:
+                place = {conventions.LINE_PIECE: piece.index, conventions.LINE_PIECES: piece.count}
+                fill_attributes(event.attributes, place)
 
 
 def _clamped(time_ns: int) -> int:

@@ -312,7 +312,7 @@ class SpanMapper:
             if span := self._foreign.add(entry, assembler.recording_id):
                 self._send_foreign(span)
             return self._take_ready()
-        if ends_open_work(entry):
+        if is_restart := ends_open_work(entry):
             self._finish_foreign()
         owner = assembler.add(entry)
         if (run := assembler.started) is not None:
@@ -327,7 +327,7 @@ class SpanMapper:
         if assembler.finished:
             self._take_finished()
         if owner is None:
-            if ends_open_work(entry):
+            if is_restart:
                 self._sent.clear()  # An export may start here.
             if kind in (kinds.OPENED, kinds.RESUMED):
                 self._resource = facts.section(entry.details(), "resource")
@@ -471,7 +471,8 @@ class SpanMapper:
         if type(part) is ModelCall and part.first_token_ns is not None:
             waited = max(0, part.first_token_ns - part.start_ns)
             attributes[conventions.FIRST_CHUNK_SECONDS] = waited / 1e9
-        scores, events = list[Score](), []
+        scores: Sequence[Score] = ()
+        events = []
         if type(part) is Run:
             attributes |= conventions.label_attributes(part.labels)
             scores = part.scores
@@ -510,6 +511,7 @@ class SpanMapper:
 
 def _caller_of(part: Part) -> list[tuple[str, str]]:
     """The span that was current when the part began, if that is not its parent."""
-    caller = facts.section(part.opened, "caller")
+    if not (caller := facts.section(part.opened, "caller")):
+        return []
     trace_id, span_id = facts.text(caller.get("traceId")), facts.text(caller.get("spanId"))
     return [(trace_id, span_id)] if trace_id and span_id else []
