@@ -62,7 +62,7 @@ def link(entry: Entry, sequence: int, prev_hash: str, digest: Digest) -> tuple[b
 def ended(body: bytes, digest: Digest) -> tuple[bytes, str]:
     """The line that begins with `body` and ends with its hash and a newline, and that hash."""
     line_hash = digest(body)
-    return b'%b,"hash":"%b"}\n' % (body, line_hash.encode()), line_hash
+    return body + f',"hash":"{line_hash}"}}\n'.encode(), line_hash
 
 
 def chained(entries: Iterable[Entry]) -> Iterator[Entry]:

@@ -42,7 +42,7 @@ def parse_times(texts: list[str]) -> list[int]:
     starts = {minute: _start_of_second(minute, offset) for minute in set(minutes)}
     # A double holds the nanoseconds of one minute with room to spare.
     return [
-        starts[minute] + round(float(text[17:cut]) * 1e9)
+        starts[minute] + int(float(text[17:cut]) * 1e9 + 0.5)
         for minute, text in zip(minutes, texts, strict=True)
     ]
 

@@ -33,6 +33,7 @@ _MASK = "**********"
 _TAG = "$float"
 _TAG_LIKE = re.compile(r"\$+float")
 _TAG_MARK = b'$float"'
+_DOLLAR = ord("$")  # One byte is found many times faster than the mark.
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _decode = msgspec.json.Decoder().decode
 
@@ -43,7 +44,9 @@ def dump_value(value: object) -> bytes:
         # Left to itself, orjson would drop the fields of a dataclass that begin with "_".
         data = orjson.dumps(value, _fields_of, orjson.OPT_PASSTHROUGH_DATACLASS)
         # `find`, since `in` first tries its operand as an integer, which takes longer than this.
-        if data.find(_TAG_MARK) < 0 and (data.find(b"null") < 0 or orjson.loads(data) == value):
+        if (_DOLLAR not in data or data.find(_TAG_MARK) < 0) and (
+            data.find(b"null") < 0 or orjson.loads(data) == value
+        ):
             return data
     except (TypeError, ValueError):
         pass
@@ -94,7 +97,7 @@ def load_value(data: bytes | msgspec.Raw) -> Any:
     data = bytes(data)
     if len(data) > 2 * MAX_DEPTH and nests_deeper(data, MAX_DEPTH):
         raise InvalidInputError(f"a value is nested more than {MAX_DEPTH} levels deep")
-    if data.find(_TAG_MARK) < 0:
+    if _DOLLAR not in data or data.find(_TAG_MARK) < 0:
         try:
             return _decode(data)
         except ValueError:

@@ -334,7 +334,7 @@ class JournalWriter:
             if needs_snapshot and not self.has_snapshot:
                 raise NoSnapshot
             self._file_is_fresh = False
-        receipt = Receipt(count + 1, head)
+        receipt = tuple.__new__(Receipt, (count + 1, head))  # Twice as fast as its constructor.
         self._attempt = receipt, start, end
         try:
             if beside and self._content is not None:

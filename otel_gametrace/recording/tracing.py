@@ -61,6 +61,8 @@ class Tracing:
             of = parent.get_span_context()
             ids = of.trace_id, _IDS.generate_span_id()
             return NonRecordingSpan(SpanContext(*ids, False, of.trace_flags, of.trace_state))
+        if convention is conventions.MUTATION and not self.observed:  # It is never current.
+            return _unrecorded(_IDS.generate_trace_id())
         attributes: Attributes = {}
         if self.observed:
             identity = conventions.identity_attributes(origin, self._recording_id)
@@ -77,8 +79,7 @@ class Tracing:
         )
         above = trace.INVALID_SPAN_CONTEXT if parent is None else parent.get_span_context()
         if span.get_span_context().span_id in (0, above.span_id):
-            trace_id = above.trace_id or _IDS.generate_trace_id()
-            return NonRecordingSpan(SpanContext(trace_id, _IDS.generate_span_id(), False))
+            return _unrecorded(above.trace_id or _IDS.generate_trace_id())
         return span
 
     def score(self, span: Span, score: Details) -> None:
@@ -105,6 +106,10 @@ class Tracing:
                 span.set_status(StatusCode.ERROR, said or error)
             span.set_attributes(attributes)
         span.end()
+
+
+def _unrecorded(trace_id: int) -> Span:
+    return NonRecordingSpan(SpanContext(trace_id, _IDS.generate_span_id(), False))
 
 
 def is_other_peoples(span: Span) -> bool:
