@@ -1,5 +1,6 @@
 """The `gametrace` command. Each subcommand imports its work only when it is called."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -53,16 +54,19 @@ PURPOSES = {
 COMMANDS = {name: command for group in PURPOSES.values() for name, command in group.items()}
 # These run a game or a server, which print for themselves.
 _WITHOUT_PROGRESS = {"demo", "rerun", "bench", "serve"}
+# The others keep many objects and make few cycles, so they seldom need the collector.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 if all is well, 2 if valid input fails a check, and 1 for any error."""
-    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    is_whole_process = arguments is None
+    arguments = (sys.argv[1:] if arguments is None else list(arguments)) or ["--help"]
     is_quiet = "--follow" in arguments or not _WITHOUT_PROGRESS.isdisjoint(arguments[:1])
     showing = nullcontext() if is_quiet else progress.shown()
     try:
         with cleaning_up_on_signals(), explaining_file_errors(), showing:
-            _app(arguments)(arguments or ["--help"], prog_name="gametrace")
+            _app(arguments)(arguments, prog_name="gametrace", obj=is_whole_process)
     except KeyboardInterrupt:  # Before or after the command itself, where Typer does the same.
         return 130
     except CheckFailed:
@@ -90,6 +94,9 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
     for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
         module, example = COMMANDS[name]
         function = getattr(import_module(f"{__name__}.{module}"), name)
+        if arguments in (["--help"], ["-h"]):  # The list of commands needs none of their options.
+            app.command(name, help=function.__doc__)(lambda: None)
+            continue
         # The first character keeps the lines from being wrapped.
         app.command(name, epilog=f"\b\nExample:\n  gametrace {name} {example}")(function)
     return app
@@ -112,6 +119,7 @@ def _show_version(wanted: bool) -> None:
 
 
 def _root(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
@@ -120,3 +128,7 @@ def _root(
 
     Exit codes: 0 fine; 2 valid input that fails the check; 1 invalid input, storage or usage.
     """
+    if context.obj:  # What Typer has imported is never garbage, so the collector may pass it over.
+        gc.freeze()
+        if context.invoked_subcommand not in _WITHOUT_PROGRESS:
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
