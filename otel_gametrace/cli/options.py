@@ -107,13 +107,16 @@ def read_options(
     keep: list[str] | None = None,
     no_redact: bool = False,
 ) -> ReadOptions:
-    from otel_gametrace.content import capture as policy
     from otel_gametrace.formats import ReadOptions
 
-    try:
-        classes = policy.CapturePolicy(capture).classes
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+    classes: tuple[str, ...] = ()
+    if capture:
+        from otel_gametrace.content.capture import CapturePolicy
+
+        try:
+            classes = CapturePolicy(capture).classes
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
     key = os.fsencode(os.environ.get("GAMETRACE_KEY", ""))
     if key_file is not None:
         # Editors add a mark before the key, and a newline after it.

@@ -12,7 +12,6 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, Self, TypeVar
 
-from otel_gametrace.content.repeats import restored
 from otel_gametrace.formats import Source
 from otel_gametrace.formats.chunks import has_chunks, in_chunks
 from otel_gametrace.formats.opengameagent import OpenGameAgentSource
@@ -89,6 +88,8 @@ def finished_work(
 
     `watchers` are told what is read on the way, such as each score.
     """
+    from otel_gametrace.content.repeats import restored  # `summarize` starts sooner without it.
+
     queue = _Queue()
     reader = RunReader(prices, [queue, *watchers])
     with source.named_in_errors():
