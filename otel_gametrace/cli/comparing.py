@@ -63,7 +63,7 @@ def compare(
 def _text(report: Mapping[str, Any]) -> Iterator[str]:
     yield from (_groups(report, report["pairedBy"]), "")
     yield from output.table(map(_row, report["figures"]), _HEADER)
-    yield from ("", _UNITS, *report["problems"])
+    yield from ("", _footnote(report), *report["problems"])
 
 
 def _markdown(report: Mapping[str, Any]) -> Iterator[str]:
@@ -76,9 +76,15 @@ def _markdown(report: Mapping[str, Any]) -> Iterator[str]:
         name, a, b, interval, plot, verdict = _row(figure)
         verdict = verdict if figure["verdict"] == "unclear" else f"**{verdict}**"
         yield f"| {' | '.join([code(name), a, b, interval, code(plot), verdict])} |"
-    yield from ("", _UNITS)
+    yield from ("", _footnote(report))
     yield from markdown_list("Problems", report["problems"])
     yield from markdown_list("Warnings", report["warnings"])
+
+
+def _footnote(report: Mapping[str, Any]) -> str:
+    clear = (each["name"] for each in report["figures"] if each["verdict"] != "unclear")
+    load = " A difference in latency may come from load, unless the groups were recorded in turns."
+    return _UNITS + load * any(name.startswith("latency") for name in clear)
 
 
 def _groups(report: Mapping[str, Any], label: str | None) -> str:

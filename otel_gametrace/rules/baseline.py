@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 
 from otel_gametrace.rules import limits
 from otel_gametrace.rules.findings import HOLES, Evidence, Finding, Tally, counted, finding
-from otel_gametrace.rules.samples import TOOL, plays_of
-from otel_gametrace.rules.spec import Tolerances
+from otel_gametrace.rules.samples import TOOL, plays_of, stray_reruns
+from otel_gametrace.rules.spec import Spec, Tolerances
 from otel_gametrace.runs import numbers
 
 # A figure of the recording, and the same figure of its baseline.
@@ -46,13 +46,25 @@ def judge(allowed: Tolerances, now: Evidence, before: Evidence | None) -> Iterat
         message = "The spec has tolerances, but nothing to compare with; give --baseline RECORDING."
         yield finding("baseline", False, message)
         return
+    reruns = stray_reruns(now.samplers) + stray_reruns(before.samplers)
     for each in _compared(allowed, now, before):
+        if reruns and each["ruleId"] in ("baseline.cost", "baseline.latency"):
+            why = f"But {reruns[0]} is a rerun, whose answers were free and instant; move it away."
+            each |= {"passed": False, "message": f"{each['message']} {why}"}
         if before.summary.has_holes:
             each |= {"passed": False, "message": f"{each['message']} The baseline {HOLES}"}
         yield each
 
 
-def within_noise(findings: list[Finding], now: Evidence, before: Evidence) -> Iterator[str]:
+def warnings(spec: Spec, findings: list[Finding], now: Evidence, before: Evidence) -> Iterator[str]:
+    judged = {each["ruleId"] for each in findings}
+    lacking = [name for name in ("cost", "tokens", "latency") if f"baseline.{name}" not in judged]
+    if lacking and spec.baseline is None:
+        yield f"Not compared, since it is unknown in the baseline: {', '.join(lacking)}."
+    yield from _within_noise(findings, now, before)
+
+
+def _within_noise(findings: list[Finding], now: Evidence, before: Evidence) -> Iterator[str]:
     """A warning for each failed rule whose difference `compare` would call unclear."""
     failed = [each["ruleId"] for each in findings if not each["passed"]]
     if not (failed := [rule_id for rule_id in failed if rule_id.startswith("baseline.")]):

@@ -34,7 +34,7 @@ from otel_gametrace.text import counted, some_of
 # with many tools does not blunt its scores. They leave one in a hundred for skewed data.
 _RISK_OF_SCORES, _RISK_OF_OTHERS = 0.025, 0.015
 # The load of a machine alone shifts the times of all plays of a group by about this much.
-_DRIFT_MS = 1.0
+_DRIFT_MS = 5
 
 
 @explaining_file_errors()
@@ -180,7 +180,7 @@ def _figure(
             note = "the same in every play"
         elif low > 0 or high < 0:
             if name.startswith(LATENCY) and max(low, -high) < _DRIFT_MS:
-                note = "may be under a millisecond, which a busy machine can cause"
+                note = f"may be under {_DRIFT_MS} ms, which a busy machine can cause"
             else:
                 verdict = "higher" if low > 0 else "lower"
     return {
@@ -217,6 +217,10 @@ def _in_pairs(plays: list[list[Sample]], label: str, warnings: list[str]) -> lis
             f"cannot pair by {label}, since no value of it is in both groups. Record with "
             f"labels={{{label!r}: ...}}, or compare without pairing"
         )
+    if repeated := [value for value in shared if len(a[value]) > 1 or len(b[value]) > 1]:
+        warnings.append(
+            f"Plays of one group that share a {label} count as one: {some_of(repeated)}."
+        )
     if alone := sorted(a.keys() ^ b.keys()):
         warnings.append(f"Left out, since only one group has that {label}: {some_of(alone)}.")
     return [
@@ -244,7 +248,12 @@ def _problem(figures: list[Figure], name: str, verdict: str) -> str | None:
         return f"No play has {name}, so it may be {verdict}.{hint}"
     if figure["low"] is None:
         return f"{name} may be {verdict}: {figure['note']}."
-    return f"{name} is {verdict}." if figure["verdict"] == verdict else None
+    if figure["verdict"] == verdict:
+        return f"{name} is {verdict}."
+    share = by_name.get(SCORED + name.removeprefix(SCORE)) if name.startswith(SCORE) else None
+    if share and share["verdict"] != "unclear":
+        return f"{name} may be {verdict}: the groups differ in how many plays have that score."
+    return None
 
 
 def _sample(

@@ -1,6 +1,5 @@
 """`compare --score`: scores that a function of the user's gives to a recording afterwards."""
 
-import math
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout
@@ -13,6 +12,7 @@ from otel_gametrace.query.recording import RecordedRun
 from otel_gametrace.rules.custom import Rule, with_content
 from otel_gametrace.rules.samples import SCORE, Sampler
 from otel_gametrace.rules.uncaptured import WatchedRecording
+from otel_gametrace.runs import facts
 from otel_gametrace.runs.prices import Prices
 
 
@@ -34,29 +34,38 @@ def apply(scorer: Rule, source: Source, prices: Prices | None, sampler: Sampler)
     (name, function), lacks = load(scorer), dict[str, str]()
     if any(name in sample.scores for sample in sampler.sessions.values()):
         raise GameTraceError(f"{source.name} has a score {name} already; rename the function")
+    given: list[Any] = []
     try:
         with redirect_stdout(sys.stderr):
-            for each in _listed(function(WatchedRecording(with_content(source), prices, lacks))):
-                run, value = each if isinstance(each, tuple) else (None, each)
-                if value is not None:
-                    sampler.add_score(run and run.session_id, name, _number(value))
+            given.extend(_listed(function(WatchedRecording(with_content(source), prices, lacks))))
     except (Exception, SystemExit) as error:
         if not lacks:
             problem = f"the score {name} raised {describe_failure(error)}"
             raise GameTraceError(f"{source.name}: {problem}") from error
+    for each in given:
+        run, value = each if _is_pair(each) else (None, each)
+        if value is not None:
+            sampler.add_score(run and run.session_id, name, _number(value, name, source))
     for session in [*sampler.sessions] if lacks else ():
         sampler.add_score(session, name, None)
     return [f"{SCORE}{name}: {lack.replace('The rule', 'It')}" for lack in lacks.values()]
 
 
+def _is_pair(given: object) -> bool:
+    return isinstance(given, tuple) and len(given) == 2 and isinstance(given[0], RecordedRun)
+
+
 def _listed(result: object) -> Iterable[Any]:
-    is_pair = isinstance(result, tuple) and result and isinstance(result[0], RecordedRun)
-    if is_pair or isinstance(result, str | Mapping) or not isinstance(result, Iterable):
+    if _is_pair(result) or isinstance(result, str | Mapping) or not isinstance(result, Iterable):
         return [result]
     return result
 
 
-def _number(value: Any) -> float | None:
-    if not hasattr(value, "__float__"):
-        raise TypeError(f"a score is a number or (run, number), not {type(value).__name__}")
-    return float(value) if math.isfinite(value) and abs(value) < 2**63 else None
+def _number(value: Any, name: str, source: Source) -> float | None:
+    try:
+        return facts.score(float(value.__float__()))
+    except OverflowError:
+        return None
+    except (AttributeError, TypeError):
+        problem = f"{name} must give a number or (run, number), not {type(value).__name__}"
+        raise GameTraceError(f"{source.name}: {problem}") from None

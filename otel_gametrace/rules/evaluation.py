@@ -181,7 +181,7 @@ def judge(evidence: Evidence, checks: Checks, baseline: Evidence | None = None) 
         *summary["warnings"],
         *(f"In the baseline: {each}" for each in (baseline.summary.warnings if baseline else ())),
         *evidence.warnings,
-        *(regressions.within_noise(findings, evidence, baseline) if baseline else ()),
+        *(regressions.warnings(checks.spec, findings, evidence, baseline) if baseline else ()),
         *limits.warnings(checks.spec, evidence.summary.totals, evidence.times),
         *conduct.warnings(checks.spec, evidence.tallies),
         *spelling.warnings(checks.spec, evidence),

@@ -21,13 +21,15 @@ from otel_gametrace.runs.totals import Totals, Watcher
 from otel_gametrace.text import some_of
 
 SCORE, SCORED, TOOL, LATENCY = "score:", "scored:", "tool:", "latency"
+# A rerun's answers cost nothing and take no time, so it cannot tell what a model's would.
+_LIVE_ANSWERS = "live answers"
 # The figures that every comparison has, in order, and what a recording must know for each.
 STANDARD = {
     "runs": {RUNS},
-    "cost": {RUNS, MODEL_CALLS},
+    "cost": {RUNS, MODEL_CALLS, _LIVE_ANSWERS},
     "tokens": {RUNS, MODEL_CALLS},
-    LATENCY: {RUNS},
-    "latency:p95": {RUNS},
+    LATENCY: {RUNS, _LIVE_ANSWERS},
+    "latency:p95": {RUNS, _LIVE_ANSWERS},
     "failures": {RUNS},
     "failures:models": {MODEL_CALLS},
     "failures:tools": {TOOL_CALLS},
@@ -117,6 +119,8 @@ class Sampler(Watcher):
         sample = self.sessions[figures.session_id]
         sample.totals.add(figures)
         sample.tools.update(filter(None, (call.tool for call in run.tool_calls)))
+        if any("rerun" in (call.closed or ()) for call in run.model_calls):
+            sample.unknown.add(_LIVE_ANSWERS)
         if figures.input_id is not None:
             sample.failed_or_unfinished += figures.failed or figures.unfinished
             if figures.total_ms is not None:
@@ -132,11 +136,13 @@ class Sampler(Watcher):
 
     def conclude(self, summary: Summary, source: Source) -> None:
         self.file, found = source.name, source.integrity
+        self.is_rerun = "rerunOf" in found.header
         # Copies of one recording share this.
         self.identity = (found.recording_id, found.head, summary.entries)
         for session, sample in (self.sessions or {None: self.sessions[None]}).items():
             sample.name = f"session {session} of {self.file}"
-            sample.unknown, sample.has_holes = summary.unknown, summary.has_holes
+            sample.unknown |= summary.unknown
+            sample.has_holes = summary.has_holes
 
     def _note_partner(self, sample: Sample, labels: Details) -> None:
         """A seed of 7 is the same seed as 7.0 from Godot's parser, or "7" from a command line."""
@@ -146,11 +152,21 @@ class Sampler(Watcher):
             )
 
 
+def stray_reruns(recordings: Sequence[Sampler]) -> list[str]:
+    """The files of reruns among played games, as `rerun` leaves them beside their originals."""
+    reruns = [each.file for each in recordings if each.is_rerun]
+    return reruns if len(reruns) < len(recordings) else []
+
+
 def plays_of(recordings: Sequence[Sampler]) -> tuple[str, list[Sample], list[str]]:
     """The unit of a group, its samples, and warnings about what they leave out."""
+    warnings = []
+    if reruns := stray_reruns(recordings):
+        recordings = [each for each in recordings if not each.is_rerun]
+        warnings.append(f"Left out, as reruns and no games of their own: {some_of(reruns)}.")
     first_copies: dict[object, Sampler] = {}
     copies = [it.file for it in recordings if first_copies.setdefault(it.identity, it) is not it]
-    warnings = [f"Left out, as copies of other recordings: {some_of(copies)}."] if copies else []
+    warnings += [f"Left out, as copies of other recordings: {some_of(copies)}."] if copies else []
     first, *others = first_copies.values()
     sessions = [sample for session, sample in first.sessions.items() if session is not None]
     if others or len(sessions) < 2:
@@ -159,6 +175,7 @@ def plays_of(recordings: Sequence[Sampler]) -> tuple[str, list[Sample], list[str
     if outside := first.sessions.get(None):
         lost = ", ".join(SCORE + name for name in outside.scores) or "its calls"
         warnings.append(
-            f"{first.file} is compared by session, so what is in no session is left out: {lost}."
+            f"{first.file} is compared by session, so what is in no session is left out: {lost}. "
+            "Give recorder.score a session=, and have a --score function yield (run, number)."
         )
     return "session", sessions, warnings

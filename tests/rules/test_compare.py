@@ -3,6 +3,8 @@
 import random
 import shutil
 
+import httpx
+import numpy
 import pytest
 from markdown_it import MarkdownIt
 
@@ -120,7 +122,10 @@ def test_pairs_find_what_the_seeds_hide(tmp_path):
     report = gt.compare(a, b, pair_by="seed")
     assert (verdicts(report), report["b"]["count"]) == ({"tokens": "higher"}, 12)
     assert (by_name(report)["runs"]["b"], report["pairedBy"]) == (1, "seed")
-    assert report["warnings"] == ["Left out, since only one group has that seed: 99."]
+    assert report["warnings"] == [
+        "Plays of one group that share a seed count as one: 0.",
+        "Left out, since only one group has that seed: 99.",
+    ]
     with pytest.raises(gt.InvalidInputError, match="no value of it is in both"):
         gt.compare(a, b, pair_by="sead")
 
@@ -138,6 +143,7 @@ def test_a_score_that_is_recorded_only_when_it_happens(duels, tmp_path):
     b = group(tmp_path, [{"scores": [1 if seed < 8 else None]} for seed in range(20)])
     report = gt.compare(duels[0], b)
     assert verdicts(report) == {"scored:insult": "lower"}
+    assert not gt.compare(duels[0], b, fail_if="score:insult=lower")["passed"]
     assert (by_name(report)["scored:insult"]["b"], by_name(report)["score:insult"]["b"]) == (0.4, 1)
 
 
@@ -240,3 +246,46 @@ def test_a_baseline_keeps_its_verdict_and_warns_of_noise(tmp_path):
     assert ["within noise" in str(each["warnings"]) for each in reports] == [True, False, False]
     single = gt.evaluate(worse / "0.jsonl", spec, baseline=base / "0.jsonl")
     assert "may be noise" in single["warnings"][0]
+
+
+@pytest.mark.parametrize("value", [numpy.bool_(True), numpy.float32(1), numpy.ones(3), [1, True]])
+def test_a_function_may_give_numpys_numbers(duels, value):
+    assert by_name(gt.compare(*duels, scores=lambda _: value))["score:<lambda>"]["b"] == 1
+
+
+def test_a_baseline_says_what_it_could_not_compare(tmp_path):
+    folder = group(tmp_path, [{"cost": None}])
+    report = gt.evaluate(folder, {}, baseline=folder)
+    assert report["warnings"] == ["Not compared, since it is unknown in the baseline: cost."]
+
+
+def test_a_rerun_is_no_game_that_cost_nothing(tmp_path):
+    def ask(path, cost):
+        usage = {"prompt_tokens": 9, "completion_tokens": 1, "cost": cost}
+        reply = {"choices": [{"message": {"role": "assistant", "content": "No."}}], "usage": usage}
+        transport = httpx.MockTransport(lambda _: httpx.Response(200, json=reply))
+        with (
+            gt.record(path, capture="all") as recorder,
+            httpx.Client(transport=transport) as client,
+        ):
+            recorder.instrument_models()
+            client.post("http://localhost/chat/completions", json={"model": "m", "messages": []})
+
+    old, new, again = (tmp_path / name for name in ("old", "new", "again"))
+    for number in range(8):
+        ask(old / f"{number}.jsonl", 2)
+        ask(new / f"{number}.jsonl", 3)
+        with gt.rerun(new / f"{number}.jsonl"):
+            ask(new / f"{number}.jsonl", 3)
+    report = gt.compare(old, new)
+    assert (verdicts(report), by_name(report)["cost"]["b"]) == ({"cost": "higher"}, 3)
+    assert "as reruns" in report["warnings"][0]
+    spec = {"baseline": {"maximumCostIncrease": 0.1}}
+    assert "is a rerun" in gt.evaluate(new, spec, baseline=old)["findings"][0]["message"]
+    shutil.copytree(new, again, ignore=shutil.ignore_patterns("?.jsonl"))
+    figures = by_name(gt.compare(old, again))
+    assert (figures["cost"]["b"], figures["latency"]["b"], figures["tokens"]["b"]) == (
+        None,
+        None,
+        10,
+    )

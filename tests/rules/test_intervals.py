@@ -88,8 +88,8 @@ def test_a_fall_from_0_6_to_0_2_is_found_at_least_9_times_in_10(is_paired):
     assert sum(each.get("score:insult") == "lower" for each in results) >= 90
 
 
-@pytest.mark.parametrize(("slower", "verdict"), [(0.5, "unclear"), (5, "higher")])
-def test_a_shift_of_under_a_millisecond_is_unclear(slower, verdict):
+@pytest.mark.parametrize(("slower", "verdict"), [(4, "unclear"), (6, "higher")])
+def test_a_shift_of_a_few_milliseconds_is_unclear(slower, verdict):
     a, b = ([Sample(times=[shift + n / 1000]) for n in range(20)] for shift in (0, slower))
     (figure,) = [each for each in figures_of(a, b) if each["name"] == "latency"]
     assert (figure["low"] > 0, figure["verdict"]) == (True, verdict)
