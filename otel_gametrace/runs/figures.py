@@ -101,7 +101,8 @@ class ToolUse(Struct, gc=False, kw_only=True):
 class ModelUse(Struct, gc=False):
     """The figures of a model call. If it failed and reported no usage, it counts as using none.
 
-    A `usage` without counts says that the provider had begun to serve it, so its use is unknown.
+    A first token, a result or a `usage` without counts says that the provider had begun to serve
+    it, so its use is unknown.
     """
 
     failed: bool
@@ -195,7 +196,7 @@ class RunFigures(Struct, gc=False):
 
 def count_usage(run: Run, prices: Prices | None = None) -> RunFigures:
     """Works out only who ran, how the run ended, and its tokens and cost."""
-    first, calls = run.first, [_model_use(call, prices) for call in run.model_calls]
+    first, calls = run.first, [_model_use(call, run, prices) for call in run.model_calls]
     tokens, cost = _usage_of_run(run, calls)
     unread: tuple[str, ...] = ()
     if run.notes:
@@ -280,9 +281,9 @@ def _has_outcome(tool: ToolCall) -> bool:
     return tool.closed is not None and ("toolError" in tool.closed or "toolCallId" in tool.closed)
 
 
-def _model_use(call: ModelCall, prices: Prices | None) -> ModelUse:
+def _model_use(call: ModelCall, run: Run, prices: Prices | None) -> ModelUse:
     usage, failed = facts.usage_of(call.closed or {}), call.error is not None
-    if failed and not (usage.input_tokens or usage.output_tokens or _is_uncounted(call)):
+    if failed and not (usage.input_tokens or usage.output_tokens or _was_served(call, run)):
         usage = facts.Usage(0, 0, cost=usage.cost or 0)
     listed = prices.cost_of(call) if prices and usage.cost is None else None
     return ModelUse(
@@ -299,8 +300,11 @@ def _model_use(call: ModelCall, prices: Prices | None) -> ModelUse:
 _UNCOUNTED: tuple[Details, ...] = ({}, {"cost": {"known": False}}, {"cost": facts.ANSWERED_COST})
 
 
-def _is_uncounted(call: ModelCall) -> bool:
-    return (call.closed or {}).get("usage") in _UNCOUNTED
+def _was_served(call: ModelCall, run: Run) -> bool:
+    closed = call.closed or {}
+    has_begun = call.first_token_ns is not None or closed.get("result") is not None
+    # OpenGameAgent records the start of each reply, also of one that never comes.
+    return closed.get("usage") in _UNCOUNTED or (has_begun and run.source != OPENGAMEAGENT)
 
 
 def _recorded_writes(run: Run) -> dict[str | None, Writes]:
@@ -386,7 +390,8 @@ def _usage_of_run(run: Run, calls: Sequence[ModelUse]) -> tuple[int | None, floa
         return facts.count(ledger.get("totalTokens")), cost
     # A ledger adds up only the counts that are known, and only the calls that had ended.
     if tokens is None:
-        return None, cost if run.is_settled else None
+        is_cut = any(use.failed and use.cost is None for use in calls)
+        return None, cost if run.is_settled and not is_cut else None
     booked = _tokens_in(run.closed)
     return (tokens if booked == 0 else booked), cost
 
