@@ -71,8 +71,11 @@ def _model_call_ended(body: v1.ModelCallEnded) -> _KindAndDetails:
         counts = {field.json_name: value for field, value in body.usage.ListFields()}
         cost = counts.pop("cost", None)
         reply["usage"] = details.usage(counts, cost)
+    reply |= _outcome(body)
+    if reply["failed"] and reply["result"] is not None:
+        reply.setdefault("usage", {})  # It was not free, even if its result is not captured.
     turn = _given(turn=body.turn, requestedTools=list(body.requested_tools))
-    return kinds.MESSAGE_ENDED, details.model_ended(turn, **reply, **_outcome(body))
+    return kinds.MESSAGE_ENDED, details.model_ended(turn, **reply)
 
 
 def _tool_started(body: v1.ToolStarted) -> _KindAndDetails:

@@ -60,7 +60,7 @@ class ModelCall(Scope):
             "provider": opened.get("provider"),
             "requested_model": opened["modelRequest"].get("model"),
         }
-        self._streaming = False
+        self._streaming = self._has_result = False
         # What the hooks have heard of each attempt, as arguments for `details.model_ended`, and
         # the function that cuts short an attempt that they are still hearing.
         self._heard: list[Details] = []
@@ -127,6 +127,7 @@ class ModelCall(Scope):
         """
         if isinstance(requested_tools, Iterator):
             requested_tools = list(requested_tools)
+        self._has_result |= result is not None
         self._reply |= known(
             requested_tools=self._capture.names("requested_tools", requested_tools),
             response_id=self._capture.name("id", id),
@@ -169,6 +170,8 @@ class ModelCall(Scope):
         given = self._with_heard() if self._heard else self._reply
         if error is not None:
             given = known(error_type=type(error).__name__, error=self._error_text(error)) | given
+        if "error_type" in given and self._has_result and not self._streaming:
+            given = {"usage": {}} | given  # It was not free, even if its result is not captured.
         reply = details.model_ended(self._turn, failed="error_type" in given, **given)
         if self._link is not None:
             reply = details.in_a_rerun(reply, self._link)

@@ -114,6 +114,13 @@ def test_failures_are_stored_as_the_recorder_stores_them(bridge):
     ]
 
 
+def test_a_failure_with_a_result_that_is_not_captured_has_unknown_usage(bridge):
+    ended = {"failure": {"type": "Cut"}, "result": "private words"}
+    bridge.post(EVENTS, batch(RUN | {"modelCallEnded": ended}))
+    stored = {"streamEvent": "Failed", "errorType": "Cut", "usage": {}}
+    assert bridge.new()[-1]["details"] == stored
+
+
 def test_usage_keeps_zero_apart_from_unknown(bridge):
     usage = {"inputTokens": 100.0, "cacheReadTokens": "40", "cost": 0}
     bridge.post(EVENTS, batch(RUN | {"modelCallEnded": {"usage": usage}}))
