@@ -213,7 +213,8 @@ class Run(Scope):
     def event(self, kind: str, details: object = None) -> None:
         """An entry of the game's own `kind`, such as "quest.offered", for specs to ask about.
 
-        `details` is any JSON value. It is kept whatever `capture` says, less its credentials.
+        `details` is any JSON value, and is kept less its credentials. The keys `arguments`,
+        `result` and `error` in it are kept only with their classes of `capture`.
         """
         checked(Event(kind))
         self._write(kind, self._capture.filter_details(kind, details))
