@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from otel_gametrace.content.capture import ARGUMENTS, CLASSES, EXCEPTIONS, INPUTS, RESULTS
 from otel_gametrace.journal.content_file import ERASED, MISSING, absence
 from otel_gametrace.models.messages import parsed
-from otel_gametrace.runs.facts import COREAI, OPENGAMEAGENT, Details
+from otel_gametrace.runs.facts import COREAI, OPENGAMEAGENT, Details, section, text
 
 _ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
 _CONTENT = {
@@ -25,6 +25,11 @@ _INSTRUMENTOR = (
     "An instrumentor needs its own setting for content, such as "
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT."
 )
+# By the language of a client: how it is given a prompt, and a reply.
+_HANDING_OVER = {
+    "dotnet": ("run.ModelCall(messages: ...)", "call.Complete(result: ...)"),
+    "gdscript": ('the option "messages" of run.model_call', 'the option "result" of end'),
+}
 
 
 def strings_in(value: object) -> Iterator[str]:
@@ -77,6 +82,7 @@ def why_absent(details: Details, key: str | None = None) -> str | None:
 def how_to_capture(header: Details, *classes: str) -> str:
     """Why a record with this header lacks these `classes` of content, and what would keep them."""
     source, is_bridge = header.get("source"), header.get("writer") == "bridge"
+    language = text(section(header, "resource").get("telemetry.sdk.language"))
     if source == OPENGAMEAGENT:
         return (
             "OpenGameAgent's traces hold no prompts, replies or results, and no setting of ours "
@@ -88,6 +94,11 @@ def how_to_capture(header: Details, *classes: str) -> str:
             setting = f"read the original file with --capture {names}"
         elif is_bridge:
             setting = f"start the bridge with `gametrace serve --capture {names}`"
+        elif language == "dotnet":
+            flags = " | ".join(f"Capture.{each.title()}" for each in names.split(","))
+            setting = f"set Capture = {flags} in the RecorderOptions"
+        elif language == "gdscript":
+            setting = f'give Trace.open the option "capture": "{names}"'
         else:
             setting = f'record with capture="{names}", or GAMETRACE_CAPTURE={names}'
         listed = "; ".join(_CONTENT[each] for each in lacking)
@@ -97,9 +108,12 @@ def how_to_capture(header: Details, *classes: str) -> str:
         return f"CoreAI did not log these {what}, and no setting of ours adds them."
     if source is not None:
         return f"Some {what} were not captured in the spans. {_INSTRUMENTOR}"
+    missing = f"Some {what} were not captured, since none were handed over."
     if is_bridge:
         cure = "The engine has to send them with its events, or call its model through the gateway."
+    elif language in _HANDING_OVER:
+        return f"{missing} Use {_HANDING_OVER[language][INPUTS not in classes]}."
     else:
         given = "run.model_call(messages=)" if INPUTS in classes else "call.response(result=)"
         cure = f"Use {given} or recorder.instrument_models()."
-    return f"Some {what} were not captured, since none were handed over. {cure} {_INSTRUMENTOR}"
+    return f"{missing} {cure} {_INSTRUMENTOR}"

@@ -4,6 +4,9 @@ game PATH [MAX_FILE_BYTES]  Plays the scripted game, and closes the record.
 values IN OUT               For each value in IN, writes its JSON, a tab and its world hash.
 wait PATH                   Waits inside a tool call until PATH.go exists, and never closes.
 calls PATH N                Prints the microseconds that it takes to record one tool call.
+
+A client's program also has `mishaps PATH CAPTURE`, which plays broken streams, sentences as the
+types of errors, and changes that are reported in threes while the record rotates.
 """
 
 import struct

@@ -99,12 +99,16 @@ def test_an_exception_that_ends_the_game_leaves_no_success(program, path):
 def test_usage_that_is_not_given_is_unknown(program, path):
     play(program, "Usage", path)
     runs = runs_of(path)
-    unknown = dict.fromkeys(["silent", "half", "cut", "left"])
+    unknown = dict.fromkeys(["silent", "half", "cut", "left", "partial"])
+    unknown |= dict.fromkeys(["cut and retried", "paid and silent"])
     assert {actor: run.tokens for actor, run in runs.items()} == unknown | {
         "whole": 107,
         "refused": 0,
+        "pieces": 110,
+        "retried": 230,
+        "paid and refused": 110,
     }
-    assert runs["whole"].cost is None
+    assert (runs["whole"].cost, runs["retried"].cost, private_words(path)) == (None, 3, set())
     assert details_of(path, "kernel.messageended")[2]["providerAttempts"]["retry"]["retries"] == 1
 
 
@@ -139,6 +143,7 @@ def test_values_and_records_are_the_same_in_any_culture(program, path, culture):
         ],
         "keys": {"-1": None, "Calm": ["a"], "\udc09": []},
         "tag": {"$float": "NaN"},
+        "grid": [[[1, 2], [3, 4], [5, 6]]],
         "own": [1.5, 0.2],
     }
     plain, local = path.with_name("plain.jsonl"), path.with_name("local.jsonl")
@@ -166,6 +171,13 @@ def test_state_that_cannot_be_stored_is_a_gap_and_never_another_state(program, p
     gaps = gt.replay(path, allow_gaps=True)["gaps"]
     assert [gap["cause"] for gap in gaps] == ["no payload"] * 10 + ["no snapshot"]
     assert not gt.replay(path)["passed"]
+
+
+def test_a_mutation_has_each_value_as_it_was_given(program, path):
+    assert play(program, "ChangedLater", path) == []
+    replayed = gt.replay(path)
+    assert (replayed["passed"], replayed["state"]) == (True, {"list": [7], "sack": [8]})
+    assert details_of(path, "world.mutation")[0]["payload"] == {"list": []}
 
 
 def test_a_world_larger_than_a_line_is_stored_in_parts(program, path):

@@ -159,7 +159,7 @@ def test_the_map_finds_vectors_and_transforms(game, gametrace):
         var world := {
             "cat": {"position": Vector2i(1, 2)}, "dog": {"transform": Transform2D(1, Vector2(3, 4))}
         }
-        trace.open(path, {"world": world})
+        trace.open(path, {"world": func(): return world})
     """)
     assert places_on_the_map(gametrace, game.path) == {"/cat": (1, 2), "/dog": (3, 4)}
 
@@ -208,7 +208,8 @@ def test_a_value_of_any_type_in_any_place_is_no_script_error(game):
                 made[key] = values[index]
                 return made, {})
             trace.open(path, all.call(["world", "capture", "labels", "service"]))
-            trace.open(path, {"capture": "all", "world": {}, "labels": {it: it}, it: it})
+            var world := func(): return {}
+            trace.open(path, {"capture": "all", "world": world, "labels": {it: it}, it: it})
             var run := trace.run(it, it, all.call(["input_id", "tick", "labels", "input"]))
             run.model_call(it, it, all.call(["messages", "tools", "system"])).end(all.call(
                 ["input_tokens", "cache_read_tokens", "cost", "result", "requested_tools", "id"]))
@@ -316,7 +317,7 @@ def test_threads_share_a_run_and_a_world_across_rotations(game):
     game.play("""
         var world := {"count": 0}
         var lock := Mutex.new()
-        trace.open(path, {"world": world, "max_file_bytes": 30000})
+        trace.open(path, {"max_file_bytes": 30000, "world": func(): return world})
         var run := trace.run("s", "a")
         var work := func():
             for step in 100:
@@ -324,6 +325,8 @@ def test_threads_share_a_run_and_a_world_across_rotations(game):
                 lock.lock()
                 world.count += 1
                 call.mutate("json.merge", world)
+                if step % 4 == 0:
+                    trace.checkpoint()
                 lock.unlock()
                 call.end()
         var threads := range(4).map(func(_each): return Thread.new())
@@ -342,7 +345,7 @@ def test_threads_share_a_run_and_a_world_across_rotations(game):
     assert times == sorted(times)
     for path in sorted(game.path.parent.glob("s.0*.jsonl"))[:3]:
         alone = shutil.copy(path, game.folder)
-        assert gt.replay(alone)["gaps"] == []
+        assert (gt.replay(alone)["gaps"], gt.replay(alone)["passed"]) == ([], True)
 
 
 def test_the_games_dice_are_left_alone(game):
@@ -379,7 +382,7 @@ def test_a_close_that_the_game_refuses_does_not_end_the_record(game):
 def test_a_large_world_is_stored_in_parts_and_large_content_as_a_marker(game):
     warnings = game.play("""
         var world := {"map": "é\\"🐉".repeat(1_500_000)}
-        trace.open(path, {"world": world, "capture": "all"})
+        trace.open(path, {"capture": "all", "world": func(): return world})
         trace.run("s", "a").tool_call("read").end(world.map)
         trace.checkpoint({"keep_state": true})
     """)
@@ -396,12 +399,28 @@ def test_a_large_world_is_stored_in_parts_and_large_content_as_a_marker(game):
 )
 def test_a_world_or_a_change_with_an_object_in_it_is_a_gap(game, world, payload, cause):
     warnings = game.play(f"""
-        trace.open(path, {{"world": {world}}})
+        trace.open(path, {{"world": func(): return {world}}})
         trace.mutate("json.merge", {payload})
     """)
     replayed = gt.replay(game.path)
     assert (replayed["passed"], replayed["gaps"][0]["cause"]) == (False, cause)
     assert ["Window" in each for each in warnings] == [True]
+
+
+@pytest.mark.parametrize("given", ["func(): return world", "world"])
+def test_a_world_that_the_game_has_replaced_is_never_read(game, given):
+    body = f"""
+        trace.open(path, {{"world": {given}}})
+        world = {{"gold": 5}}
+        trace.snapshot()
+        trace.checkpoint()
+    """
+    warnings = game.play(body, 'var world := {"gold": 1}')
+    replayed = gt.replay(game.path)
+    if given == "world":
+        assert (replayed["passed"], "Pass a Callable" in warnings[0]) == (False, True)
+    else:
+        assert (replayed["passed"], replayed["state"], warnings) == (True, {"gold": 5}, [])
 
 
 def test_a_restarted_game_may_use_its_operation_ids_again(game):
@@ -432,7 +451,8 @@ def test_what_it_cannot_continue_gives_an_error_and_one_warning(game, what):
         path.write_bytes({"json": b'{"sequence":1}\n', "binary": b"\0\xff\n\xfe"}.get(what, b"Hi"))
     before = path.is_file() and path.read_bytes()
     warnings = game.play(f"""
-        var error := trace.open(path + "{"/s.jsonl" * (what == "under a file")}", {{"world": {{}}}})
+        var options := {{"world": func(): return {{}}}}
+        var error := trace.open(path + "{"/s.jsonl" * (what == "under a file")}", options)
         trace.run("s", "a").tool_call("t").mutate("json.merge", {{}})
         trace.checkpoint()
         push_warning("gametrace: ", error != OK)
@@ -505,13 +525,14 @@ def test_a_second_launch_takes_the_record_over_and_the_first_goes_on_apart(progr
 
 def test_it_writes_nothing_while_another_launch_opens_the_record_even_if_that_is_killed(game):
     (warning,) = game.play("""
-        trace.open(path, {"world": {"gold": 3}})
+        trace.open(path, {"world": func(): return {"gold": 3}})
         DirAccess.make_dir_absolute(path + ".opening")
         trace.mutate("json.merge", {"gold": 3})
+        trace.checkpoint()
     """)
     (own,) = game.path.parent.glob("s-*.jsonl")
     assert (kinds_of(game.path)[-1], own.name in warning) == ("world.snapshot", True)
-    assert kinds_of(own)[-3:] == ["world.mutation", "world.snapshot", "recording.sealed"]
+    assert kinds_of(own)[-4:-1] == ["world.mutation", "world.snapshot", "world.checkpoint"]
     assert game.play("trace.open(path)") == []
     assert gt.verify(game.path)["verdict"] == "sealed"
     assert not Path(f"{game.path}.opening").exists()

@@ -5,6 +5,7 @@ import json
 import math
 import random
 import re
+import shutil
 import struct
 import subprocess
 import sys
@@ -14,7 +15,9 @@ from pathlib import Path
 import pytest
 
 import otel_gametrace as gt
+from otel_gametrace.content.capture import CLASSES
 from otel_gametrace.journal.values import load_value
+from otel_gametrace.models.speech import how_to_capture
 from tests.clients import play
 from tests.support.clients import CLIENTS, command
 from tests.support.follower import Follower, by_id, exported
@@ -50,6 +53,17 @@ def game(program, tmp_path_factory):
     path = tmp_path_factory.mktemp("game") / "Zoë's saves" / "s.jsonl"
     run(program, "game", path)
     return path
+
+
+@pytest.fixture(
+    scope="module", params=[pytest.param(name, marks=pytest.mark.client) for name in CLIENTS]
+)
+def mishaps(request, tmp_path_factory):
+    """A client's name, and its records without content and with all of it."""
+    paths = [tmp_path_factory.mktemp("mishaps") / "s.jsonl" for _ in range(2)]
+    for path, capture in zip(paths, ["none", "all"], strict=True):
+        run(command(request.param), "mishaps", path, capture)
+    return request.param, *paths
 
 
 def run(program, *arguments):
@@ -145,6 +159,50 @@ def test_a_rotated_game_is_the_same_and_its_last_file_replays_alone(program, ref
         path.unlink()
     alone = gt.replay(last)
     assert (alone["gaps"], alone["worldHash"]) == ([], whole["worldHash"])
+
+
+def test_a_broken_stream_has_unknown_usage_and_keeps_its_text(mishaps):
+    _, bare, full = mishaps
+    for path in (bare, full):
+        assert [(it.tokens, it.cost) for it in gt.read(path).runs()] == [(None, None)] * 2
+    assert [*gt.read(full).runs()][1].model_calls[0].text == "PRIVATE half"
+
+
+def test_a_sentence_as_an_error_type_and_an_events_result_are_content(mishaps):
+    _, bare, full = mishaps
+    assert not any(b"PRIVATE" in path.read_bytes() for path in bare.parent.iterdir())
+    entries = [entry for path in full.parent.iterdir() for entry in lines_of(path)]
+    errors = [(it["kind"], it.get("details", {}).get("error")) for it in entries]
+    assert {kind: error for kind, error in errors if error} == {
+        "kernel.messageended": "PRIVATE words",
+        "kernel.toolended": "PRIVATE。: why",
+        "seen": "PRIVATE",
+        "run.completed": "PRIVATE words",
+    }
+    kept = [each for path in bare.parent.iterdir() for each in details_of(path, "seen")]
+    assert kept == [{"quest": 1}]
+
+
+def test_advice_names_the_clients_own_settings(mishaps):
+    name, bare, full = mishaps
+    setting, argument = (
+        ('"capture": "all"', "option") if name == "godot" else ("Capture.All", "Model")
+    )
+    (header,) = details_of(bare, "recording.opened")
+    assert setting in how_to_capture(header, *CLASSES)
+    assert argument in how_to_capture(details_of(full, "recording.opened")[0], "inputs")
+    assert "GAMETRACE_CAPTURE" not in str(gt.show(bare))
+
+
+def test_a_rotation_may_fall_between_changes_and_their_reports(mishaps, tmp_path):
+    _, first, _ = mishaps
+    later = sorted(first.parent.glob("s.0*.jsonl"))
+    assert len(later) >= 5
+    for path in reversed([first, *later]):  # The oldest files may be gone.
+        shutil.copy(path, tmp_path)
+        replayed = gt.replay(sorted(tmp_path.iterdir()))
+        assert (replayed["passed"], replayed["state"]) == (True, [*range(60)])
+    assert replayed["applied"] == 60
 
 
 def test_the_vectors(program, tmp_path):
@@ -255,15 +313,37 @@ def test_the_game_goes_through_jaeger_and_back_byte_for_byte(game, gametrace, tm
     assert copy.read_bytes() == game.read_bytes()
 
 
-@pytest.mark.parametrize(("reply", "tokens"), [({}, 0), ({"usage": {}}, None)])
-def test_a_failed_reply_is_read_as_the_page_says(reply, tokens, tmp_path):
-    processor = gt.GameTraceSpanProcessor(tmp_path / "s.jsonl")
+@pytest.mark.parametrize(
+    ("between", "reply", "used"),
+    [
+        ("filler", {}, 0),
+        ("filler", {"usage": {}}, None),
+        ("filler", {"result": "Hal"}, None),
+        ("kernel.messagestarted", {}, None),
+    ],
+)
+def test_a_failed_reply_is_read_as_the_page_says(between, reply, used, tmp_path):
+    ledger = {"cost": {"known": True, "total": 0}}
+    processor = gt.GameTraceSpanProcessor(tmp_path / "s.jsonl", capture="all")
     for kind, details in [
         ("input.received", {}),
         ("model.request.started", {}),
+        (between, {}),
         ("kernel.messageended", {"streamEvent": "Failed"} | reply),
-        ("run.completed", {"succeeded": True}),
+        ("run.completed", {"succeeded": True, "usage": ledger}),
     ]:
         processor.emit(gt.Event(kind, details, session_id="s", actor_id="a", input_id="i"))
     processor.shutdown()
-    assert [each.tokens for each in gt.read(tmp_path / "s.jsonl").runs()] == [tokens]
+    assert [(it.tokens, it.cost) for it in gt.read(tmp_path / "s.jsonl").runs()] == [(used, used)]
+
+
+@pytest.mark.parametrize("begin", [lambda it: it.first_token(), lambda it: it.response(result="H")])
+def test_a_broken_stream_has_unknown_usage_in_python_too(begin, tmp_path):
+    with (
+        gt.record(tmp_path / "s.jsonl") as recorder,
+        recorder.run(session="s", actor="a") as one,
+        one.model_call() as call,
+    ):
+        begin(call)
+        call.fail("Cut")
+    assert [(it.tokens, it.cost) for it in gt.read(tmp_path / "s.jsonl").runs()] == [(None, None)]

@@ -26,10 +26,15 @@ namespace OtelGameTrace
 
         internal bool IsOpen => Volatile.Read(ref ended) == 0;
 
-        /// <summary>Ends it as failed. <paramref name="message"/> is kept only with Capture.Exceptions.</summary>
+        /// <summary>
+        /// Ends it as failed. <paramref name="message"/> is kept only with Capture.Exceptions. An
+        /// <paramref name="errorType"/> that is not one word of ASCII is taken as a part of the message.
+        /// </summary>
         public void Fail(string errorType, string? message = null)
         {
-            if (TryEnd()) WriteFailure(Recorder.Name(errorType) ?? "Failed", Recorder.Content(Capture.Exceptions, message), null);
+            var isText = errorType?.Any(c => c <= ' ' || c > '~') == true;
+            if (isText) message = message == null ? errorType : $"{errorType}: {message}";
+            if (TryEnd()) WriteFailure(Recorder.Name(isText ? null : errorType) ?? "Failed", Recorder.Content(Capture.Exceptions, message), null);
         }
 
         /// <summary>
@@ -68,6 +73,11 @@ namespace OtelGameTrace
     public sealed class Run : Block
     {
         static readonly Regex Reserved = new Regex(@"^(recording|world|kernel|otel|tool\.approval)\.|^(input\.received|model\.request\.started|run\.completed|run\.failed)$");
+        static readonly Dictionary<string, Capture> Contents = new Dictionary<string, Capture>
+        {
+            ["requestContent"] = Capture.Inputs, ["arguments"] = Capture.Arguments, ["error"] = Capture.Exceptions,
+            ["result"] = Capture.Results, ["progressMessage"] = Capture.Results,
+        };
         readonly string id = Origin.NewId(16);
         int turns, toolCalls;
 
@@ -114,11 +124,16 @@ namespace OtelGameTrace
         public void Mutate(Mutation mutation, string? operationId = null, long? tick = null) =>
             Recorder.Mutate(Origin, mutation, operationId, tick, null);
 
-        /// <summary>Records an entry of the game's own kind, such as "quest.offered". Its details are always kept.</summary>
+        /// <summary>
+        /// Records an entry of the game's own kind, such as "quest.offered". Its details are kept, but
+        /// "arguments", "result" and "error" among them only with their classes of content.
+        /// </summary>
         public void Event(string kind, object? details = null)
         {
+            var kept = Recorder.Copy(details);
+            (kept as Fields)?.RemoveAll(field => Contents.TryGetValue(field.Key, out var content) && !Recorder.Captures(content));
             if (string.IsNullOrWhiteSpace(Recorder.Name(kind)) || Reserved.IsMatch(kind)) Recorder.Warn("An event was left out, since its kind is reserved or is no name.");
-            else Recorder.Write(kind, Origin, Recorder.Copy(details));
+            else Recorder.Write(kind, Origin, kept);
         }
 
         /// <summary>Records a measure of this run, such as a judge's mark. Give a truth value as 1 or 0.</summary>
@@ -156,7 +171,10 @@ namespace OtelGameTrace
         readonly string runId;
         readonly string? provider, requestedModel;
         readonly int turn;
-        Fields? usage;
+        // Each attempt that may have used tokens has the six arguments of Usage here.
+        readonly List<double?[]> attempts = new List<double?[]>();
+        double?[]? attempt;
+        object? partial;
         int streaming, retries;
 
         internal ModelCall(Recorder recorder, Origin run, string runId, int turn, string? provider, string? model, Fields request) : base(recorder, run)
@@ -168,31 +186,53 @@ namespace OtelGameTrace
         /// <summary>The reply has begun. Only the first call counts, so it can stand in a streaming loop.</summary>
         public void FirstToken()
         {
+            Count();
             if (Interlocked.Exchange(ref streaming, 1) == 0 && IsOpen)
                 Recorder.Write("kernel.messagestarted", Origin, new Fields { ["runId"] = runId, ["turn"] = turn, ["streamEvent"] = "Started" });
         }
 
-        /// <summary>An attempt has failed, and the provider is asked again.</summary>
-        public void Retry() => Interlocked.Increment(ref retries);
+        /// <summary>An attempt has failed, and the provider is asked again. The attempts' usage adds up, and is unknown if one had a first token but no counts.</summary>
+        public void Retry()
+        {
+            lock (attempts) (attempt, retries) = (null, retries + 1);
+        }
 
         /// <summary>
-        /// The counts that the provider reported, and the cost. What is left out is unknown. <paramref name="inputTokens"/>
-        /// includes the cached tokens, and <paramref name="outputTokens"/> includes the reasoning tokens.
+        /// The counts that the provider reported for this attempt, and its cost. A later call replaces only those that it gives, and one that is
+        /// never given is unknown. <paramref name="inputTokens"/> includes the cached tokens, and <paramref name="outputTokens"/> the reasoning tokens.
         /// </summary>
         public void Usage(long? inputTokens = null, long? outputTokens = null, long? cacheReadTokens = null,
             long? cacheWriteTokens = null, long? reasoningTokens = null, double? cost = null)
         {
             if (!IsOpen) IsTooLate();
-            // An entry counts the cached tokens apart. An input count that is smaller than they are did so already.
-            var cached = (cacheReadTokens ?? 0) + (cacheWriteTokens ?? 0);
-            var fresh = inputTokens >= cached ? inputTokens - cached : inputTokens;
-            usage = new Fields
+            Count(inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens, reasoningTokens, cost);
+        }
+
+        void Count(params double?[] given)
+        {
+            lock (attempts)
             {
-                ["inputTokens"] = fresh, ["outputTokens"] = outputTokens,
-                ["cacheReadTokens"] = cacheReadTokens, ["cacheWriteTokens"] = cacheWriteTokens,
-                ["reasoningTokens"] = reasoningTokens, ["totalTokens"] = fresh + cached + outputTokens,
-                ["cost"] = new Fields { ["known"] = cost != null, ["total"] = cost },
-            };
+                if (attempt == null) attempts.Add(attempt = new double?[6]);
+                for (var i = 0; i < given.Length; i++) attempt[i] = given[i] ?? attempt[i];
+            }
+        }
+
+        Fields? Total()
+        {
+            double? Sum(int i) => attempts.Aggregate((double?)0, (sum, each) => sum + each[i]);
+            long? Share(int i) => attempts.Any(each => each[i] != null) ? (long?)attempts.Sum(each => each[i]) : null;
+            lock (attempts)
+            {
+                // An entry counts the cached tokens apart. An input count that is smaller than they are did so already.
+                var (input, output, cached) = ((long?)Sum(0), (long?)Sum(1), (Share(2) ?? 0) + (Share(3) ?? 0));
+                var fresh = input >= cached ? input - cached : input;
+                return attempts.All(each => each.All(count => count == null)) ? null : new Fields
+                {
+                    ["inputTokens"] = fresh, ["outputTokens"] = output, ["cacheReadTokens"] = Share(2), ["cacheWriteTokens"] = Share(3),
+                    ["reasoningTokens"] = Share(4), ["totalTokens"] = fresh + cached + output,
+                    ["cost"] = new Fields { ["known"] = Sum(5) != null, ["total"] = Sum(5) },
+                };
+            }
         }
 
         /// <summary>Ends the call as a success.</summary>
@@ -203,7 +243,8 @@ namespace OtelGameTrace
         /// <param name="model">The model that answered.</param>
         public void Complete(object? result = null, IReadOnlyCollection<string>? requestedTools = null, string? stopReason = null, string? id = null, string? model = null)
         {
-            if (TryEnd()) End("Completed", new Fields
+            Count();
+            if (TryEnd()) End("Completed", Total(), new Fields
             {
                 ["responseModel"] = Recorder.Name(model), ["responseId"] = Recorder.Name(id), ["stopReason"] = Recorder.Name(stopReason),
                 ["requestedTools"] = (Recorder.Copy(requestedTools) as List<object?>)?.Select(name => (object?)Recorder.Name(name as string)).ToList(),
@@ -211,14 +252,28 @@ namespace OtelGameTrace
             });
         }
 
+        /// <summary>As Block.Fail. <paramref name="result"/> is what came of a broken stream, and is kept only with Capture.Results.</summary>
+        public void Fail(string errorType, string? message = null, object? result = null) => After(result).Fail(errorType, message);
+
+        /// <summary>As Block.Fail, with what came of a broken stream.</summary>
+        public bool Fail(Exception error, object? result) => After(result).Fail(error);
+
+        Block After(object? result)
+        {
+            if (result != null) FirstToken();
+            partial = Recorder.Content(Capture.Results, result);
+            return this;
+        }
+
         private protected override void WriteFailure(string errorType, object? message, Exception? error)
         {
             // A failure without usage reads as free. That is not known of a call that may have had its reply.
-            if (streaming == 1 || errorType == NotCompleted) usage ??= new Fields { ["cost"] = new Fields { ["known"] = false } };
-            End("Failed", new Fields { ["errorType"] = errorType, ["error"] = message });
+            if (errorType == NotCompleted) Count();
+            var usage = Total() ?? (errorType == NotCompleted ? new Fields() : null);
+            End("Failed", usage, new Fields { ["errorType"] = errorType, ["error"] = message, ["result"] = partial });
         }
 
-        void End(string streamEvent, Fields outcome)
+        void End(string streamEvent, Fields? usage, Fields outcome)
         {
             outcome.InsertRange(0, new Fields
             {

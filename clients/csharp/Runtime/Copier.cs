@@ -2,6 +2,7 @@
 using System;
 using System.Collections;
 using System.Collections.Generic;
+using System.Linq;
 using System.Numerics;
 
 namespace OtelGameTrace
@@ -67,8 +68,9 @@ namespace OtelGameTrace
                 }
                 return fields;
             }
+            if (value is Array { Rank: > 1 } grid) return grid.Length > room / 4 ? Lose(value, "is too large") : Copy(Rows(grid, 0, grid.GetEnumerator()));
             // A lazy sequence is never run, since that could change the game.
-            if (value is ICollection && !(value is Array { Rank: > 1 }) || value is IReadOnlyCollection<object>)
+            if (value is ICollection || value is IReadOnlyCollection<object>)
             {
                 var items = new List<object?>();
                 foreach (var item in (IEnumerable)value)
@@ -82,6 +84,10 @@ namespace OtelGameTrace
                 ? Copy(converted)
                 : Lose(value, "is no dictionary, list, number or text; use ToList or RecorderOptions.Convert");
         }
+
+        /// <summary>The next cells of a grid as nested lists, so that grid[1, 0] is at "/1/0".</summary>
+        static List<object?> Rows(Array grid, int dimension, IEnumerator cells) => Enumerable.Range(0, grid.GetLength(dimension))
+            .Select(_ => dimension + 1 < grid.Rank ? Rows(grid, dimension + 1, cells) : cells.MoveNext() ? cells.Current : null).ToList();
 
         /// <summary>The plain form of a value that has no parts, or else null.</summary>
         public static object? Scalar(object? value) => value switch

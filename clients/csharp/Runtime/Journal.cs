@@ -55,7 +55,7 @@ namespace OtelGameTrace
         public bool Resumed { get; private set; }
         public bool LacksLock { get; private set; }
         /// <summary>Whether the current file has the world's state.</summary>
-        public bool HasSnapshot { get; set; }
+        public bool HasSnapshot { get; private set; }
 
         public Journal(string path, long maxBytes)
         {

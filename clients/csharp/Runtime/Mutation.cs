@@ -3,34 +3,35 @@ using System.Collections.Generic;
 
 namespace OtelGameTrace
 {
-    /// <summary>A change that the game has made to its world.</summary>
+    /// <summary>A change that the game has made to its world. Each value is copied when it is given.</summary>
     public class Mutation
     {
         internal readonly string Type;
+        internal readonly Copier Copier;
         internal readonly object? Payload;
 
-        /// <summary>Replay knows the types "json.patch" and "json.merge". Any other needs a world written in Python.</summary>
-        public Mutation(string type, object? payload) => (Type, Payload) = (type, payload);
+        internal Mutation(string type, object? payload, Copier copier) => (Type, Copier, Payload) = (type, copier, copier.Copy(payload));
     }
 
     /// <summary>A JSON Patch (RFC 6902). A path is a JSON Pointer, such as "/player/gold".</summary>
     public sealed class Patch : Mutation
     {
-        /// <summary>Begins a patch without steps.</summary>
-        public Patch() : base("json.patch", new List<object>()) { }
+        internal Patch(Copier copier) : base("json.patch", new List<object>(), copier) { }
 
         /// <summary>A key was set, or an item was put into a list. The last step "-" is a list's end.</summary>
-        public Patch Add(string path, object? value) => Step(new Dictionary<string, object?> { ["op"] = "add", ["path"] = path, ["value"] = value });
+        public Patch Add(string path, object? value) => Step(("op", "add"), ("path", path), ("value", Copier.Copy(value)));
 
         /// <summary>A value that was there has changed.</summary>
-        public Patch Replace(string path, object? value) => Step(new Dictionary<string, object?> { ["op"] = "replace", ["path"] = path, ["value"] = value });
+        public Patch Replace(string path, object? value) => Step(("op", "replace"), ("path", path), ("value", Copier.Copy(value)));
 
         /// <summary>A key or an item was taken out.</summary>
-        public Patch Remove(string path) => Step(new Dictionary<string, object?> { ["op"] = "remove", ["path"] = path });
+        public Patch Remove(string path) => Step(("op", "remove"), ("path", path));
 
-        Patch Step(object step)
+        Patch Step(params (string, object?)[] keys)
         {
-            ((List<object>)Payload!).Add(step);
+            var step = new Fields();
+            step.AddRange(keys);
+            ((List<object?>)Payload!).Add(step);
             return this;
         }
     }

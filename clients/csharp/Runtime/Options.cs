@@ -36,7 +36,7 @@ namespace OtelGameTrace
 
         /// <summary>
         /// Gives the game's whole state, as dictionaries, lists, numbers and text. It is called only
-        /// inside the Recorder's constructor, Mutate, Checkpoint and Load, on their caller's thread.
+        /// inside the Recorder's constructor, Checkpoint and Load, on their caller's thread.
         /// </summary>
         public Func<object?>? World { get; set; }
 

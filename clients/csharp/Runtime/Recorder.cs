@@ -27,7 +27,6 @@ namespace OtelGameTrace
         readonly Action<string>? onWarning;
         Journal? journal;
         string timeline = "main";
-        long? latestTick;
 
         /// <summary>Why the record could not be opened or has stopped, or null. The game goes on, unrecorded.</summary>
         public string? Error { get; private set; }
@@ -72,13 +71,13 @@ namespace OtelGameTrace
             }
             lock (Unsealed) Unsealed.Add(this);
             if (journal.LacksLock) Warn($"{path} cannot be locked here, so readers will not see that it is live. Let only one game write it.");
-            if (world != null) Snapshot(journal.Resumed ? "resume" : "start");
+            if (world != null) Snapshot(journal.Resumed ? "resume" : "start", null);
         }
 
         /// <summary>Begins one actor's handling of one input.</summary>
         /// <param name="session">The save or the match.</param>
         /// <param name="actor">Who acts.</param>
-        /// <param name="inputId">Names the input. It is made up if not given.</param>
+        /// <param name="inputId">Names this one input, and is made up if not given. An actor's runs that share it in a session count as attempts at one input.</param>
         /// <param name="tick">The game's time.</param>
         /// <param name="input">What the actor was given. It is kept only with Capture.Inputs.</param>
         /// <param name="inputType">The kind of input, such as "chat".</param>
@@ -97,9 +96,15 @@ namespace OtelGameTrace
             });
         }
 
+        /// <summary>Begins a JSON Patch without steps, to be given to a Mutate.</summary>
+        public Patch Patch() => new Patch(new Copier(convert, isState: true));
+
+        /// <summary>A change of another type. Replay knows "json.merge", and any other needs a world written in Python.</summary>
+        public Mutation Mutation(string type, object? payload) => new Mutation(type, payload, new Copier(convert, isState: true));
+
         /// <summary>
-        /// Records a change that was made outside any run. Call it right after the change, before the
-        /// world changes again. Replay skips an <paramref name="operationId"/> that it has met before.
+        /// Records a change that was made outside any run. Report changes in their order, and before
+        /// the next Checkpoint. Replay skips an <paramref name="operationId"/> that it has met before.
         /// </summary>
         public void Mutate(Mutation mutation, string? operationId = null, string? session = null, string? actor = null, long? tick = null) =>
             Mutate(OriginOf(session, actor, tick), mutation, operationId, tick, null);
@@ -119,9 +124,11 @@ namespace OtelGameTrace
                 if (!TryReadWorld(out var state)) return null;
                 var hash = Json.WorldHash(state);
                 var details = new Fields { ["hash"] = hash };
+                Use(open => open.MakeRoom(256));
+                // Only here is the world known to hold no change that is still to be reported.
+                if (journal?.HasSnapshot == false) WriteState("world.snapshot", tick, new Fields { ["reason"] = "rotation" }, state);
                 if (keepState) WriteState("world.checkpoint", tick, details, state);
-                else Write("world.checkpoint", OriginOf(null, null, tick), details);
-                if (journal?.HasSnapshot == false) WriteState("world.snapshot", latestTick, new Fields { ["reason"] = "rotation" }, state, sameFile: true);
+                else Use(open => open.Append("world.checkpoint", OriginOf(null, null, tick), Json.Text(details)));
                 return hash;
             }
         }
@@ -134,12 +141,12 @@ namespace OtelGameTrace
         {
             lock (changing)
             {
-                (latestTick, this.timeline) = (tick, Id(timeline) ?? this.timeline);
-                Snapshot("load");
+                this.timeline = Id(timeline) ?? this.timeline;
+                Snapshot("load", tick);
             }
         }
 
-        /// <summary>Seals the record. Whatever is still open reads as unfinished.</summary>
+        /// <summary>Seals the record. Whatever is still open reads as unfinished. It takes no checkpoint, since the world may be half gone.</summary>
         public void Dispose()
         {
             StopListening();
@@ -183,27 +190,17 @@ namespace OtelGameTrace
             if (tool != null) details.AddRange(tool);
             AddCaller(details);
 
-            var copier = new Copier(convert, isState: true);
-            var payload = copier.Copy(mutation?.Payload);
-            var size = copier.Problem == null ? SizeOf(Json.Text(payload)) : 0;
-            var problem = mutation == null ? "it is null" : size > MaxDetailsBytes ? "it is over 10 MiB" : copier.Problem;
-            details.Add(problem == null ? ("payload", payload) : ("payloadOmitted", true));
+            var size = SizeOf(Json.Text(mutation?.Payload));
+            var problem = mutation == null ? "it is null" : size > MaxDetailsBytes ? "it is over 10 MiB" : mutation.Copier.Problem;
+            details.Add(problem == null ? ("payload", mutation!.Payload) : ("payloadOmitted", true));
             if (problem != null) Warn($"A mutation was recorded without its payload, so replay stops there: {problem}.");
 
-            lock (changing)
+            lock (changing) Use(open =>
             {
-                latestTick = origin.Tick ?? latestTick;
-                var needsSnapshot = false;
-                Use(open =>
-                {
-                    open.MakeRoom(size + 256);
-                    // The world holds this change already, so a new file's snapshot comes right after it.
-                    needsSnapshot = world != null && !open.HasSnapshot;
-                    if (needsSnapshot) details["snapshotFollows"] = open.HasSnapshot = true;
-                    open.Append("world.mutation", origin, Json.Text(details));
-                });
-                if (needsSnapshot) Snapshot("rotation");
-            }
+                open.MakeRoom(size + 256);
+                if (world != null && !open.HasSnapshot) details["snapshotFollows"] = true;
+                open.Append("world.mutation", origin, Json.Text(details));
+            });
             return id;
         }
 
@@ -213,13 +210,13 @@ namespace OtelGameTrace
             else Warn("A score was left out. It needs a name and a finite number.");
         }
 
-        void Snapshot(string reason)
+        void Snapshot(string reason, long? tick)
         {
             var details = new Fields { ["reason"] = reason };
             // The game may have come back from an older save, so its operation ids are free again.
             if (reason == "resume") details["rewoundTo"] = 0;
-            if (TryReadWorld(out var state)) WriteState("world.snapshot", latestTick, details, state, sameFile: reason == "rotation");
-            else if (reason != "rotation") Write("world.snapshot", OriginOf(null, null, latestTick), details); // Replay reports a gap here.
+            if (TryReadWorld(out var state)) WriteState("world.snapshot", tick, details, state, mayRotate: true);
+            else Write("world.snapshot", OriginOf(null, null, tick), details); // Replay reports a gap here.
         }
 
         bool TryReadWorld(out object? state)
@@ -243,14 +240,14 @@ namespace OtelGameTrace
         }
 
         /// <summary>A state that does not fit in a line is written in parts, all in one file.</summary>
-        void WriteState(string kind, long? tick, Fields details, object? state, bool sameFile = false)
+        void WriteState(string kind, long? tick, Fields details, object? state, bool mayRotate = false)
         {
             details.Add(("state", state));
             var text = Json.Text(details);
             var size = SizeOf(text);
             Use(open =>
             {
-                if (!sameFile) open.MakeRoom(size);
+                if (mayRotate) open.MakeRoom(size);
                 if (size > MaxDetailsBytes)
                 {
                     var parts = 0;

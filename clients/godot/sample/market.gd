@@ -14,7 +14,7 @@ var said := {}
 func _ready() -> void:
 	var arguments := OS.get_cmdline_user_args()
 	var path := arguments[0] if arguments else "user://market.jsonl"
-	Trace.open(path, {"world": world, "capture": "all"})
+	Trace.open(path, {"capture": "all", "world": func(): return world})
 	for tick in TURNS:
 		take_turn("bard", tick)  # The two think at the same time.
 		await take_turn("smith", tick)

@@ -15,6 +15,8 @@ static partial class Cases
 
     struct Point { public float X, Y; }
 
+    sealed class Sack { public List<int> Items = new List<int>(); }
+
     sealed class Awkward : Exception
     {
         public override string Message => throw new InvalidOperationException();
@@ -38,7 +40,7 @@ static partial class Cases
         new Recorder(path, new RecorderOptions
         {
             World = world, Capture = capture, MaxFileBytes = maxFileBytes, OnWarning = Console.WriteLine,
-            Convert = value => value switch { Point p => new[] { p.X, p.Y }, Uri _ => throw new Awkward(), _ => null },
+            Convert = value => value switch { Point p => new[] { p.X, p.Y }, Sack sack => sack.Items, Uri _ => throw new Awkward(), _ => null },
         });
 
     public static void Threads(string path)
@@ -56,7 +58,7 @@ static partial class Cases
                 call.Complete();
                 using var tool = run.Tool("pay-" + actor);
                 await Task.Yield();
-                lock (gold) tool.Mutate(new Patch().Add("/" + actor, gold[actor] = gold.GetValueOrDefault(actor) + 1));
+                lock (gold) tool.Mutate(recorder.Patch().Add("/" + actor, gold[actor] = gold.GetValueOrDefault(actor) + 1));
                 tool.Complete();
             })));
             lock (gold) recorder.Checkpoint();
@@ -129,6 +131,12 @@ static partial class Cases
         Call("whole", call => { call.Retry(); call.Usage(100, 7, cacheReadTokens: 60, cacheWriteTokens: 10); call.Complete(); });
         Call("refused", call => call.Fail("RateLimit"));
         Call("cut", call => { call.FirstToken(); call.Fail(new IOException()); });
+        Call("partial", call => call.Fail(new IOException(), "PRIVATE-results"));
+        Call("pieces", call => { call.Usage(100, 1); call.FirstToken(); call.Usage(outputTokens: 10); call.Complete(); });
+        Call("retried", call => { call.Usage(100, 10, 60, cost: 1); call.Retry(); call.Usage(100, 20, cost: 2); call.Complete(); });
+        Call("cut and retried", call => { call.FirstToken(); call.Retry(); call.Usage(100, 20); call.Complete(); });
+        Call("paid and silent", call => { call.Usage(100, 10); call.Retry(); call.Complete(); });
+        Call("paid and refused", call => { call.Usage(100, 10); call.Retry(); call.Fail("RateLimit"); });
         Call("left", call => call.Dispose());
     }
 
@@ -153,6 +161,7 @@ static partial class Cases
             ["texts"] = new object[] { Mood.Irate, 'I', "\ud83d", Guid.Empty, new DateTime(2026, 3, 1, 10, 0, 0, DateTimeKind.Utc) },
             ["keys"] = new Hashtable { [-1] = null, [Mood.Calm] = new HashSet<string> { "a" }, ["\udc09"] = new Queue<int>() },
             ["tag"] = new Map { ["$float"] = "NaN" },
+            ["grid"] = new[,,] { { { 1, 2 }, { 3, 4 }, { 5, 6 } } },
             ["own"] = new Point { X = 1.5f, Y = 0.2f },
         };
         using var recorder = Open(path, () => state);
@@ -167,7 +176,7 @@ static partial class Cases
         return new Map
         {
             ["cycle"] = cycle, ["deep"] = deep, ["unknown"] = new Awkward(), ["hook"] = new Uri("file:///a"),
-            ["throws"] = new Endless { Throws = true }, ["grid"] = new int[2, 2], ["keys"] = new Hashtable { [1] = 1, ["1"] = 2 },
+            ["throws"] = new Endless { Throws = true }, ["grid"] = new byte[9000, 9000], ["keys"] = new Hashtable { [1] = 1, ["1"] = 2 },
             ["lazy"] = Enumerable.Range(0, 1).Select(_ => { Environment.Exit(3); return 0; }),
         };
     }
@@ -196,9 +205,9 @@ static partial class Cases
         {
             state = value;
             if (recorder.Checkpoint() != null) Environment.Exit(4);
-            recorder.Mutate(value == null ? null : new Patch().Add("/a", value));
+            recorder.Mutate(value == null ? null : recorder.Patch().Add("/a", value));
         }
-        recorder.Mutate(new Patch().Add("/a", new string('a', 11 << 20)));
+        recorder.Mutate(recorder.Patch().Add("/a", new string('a', 11 << 20)));
         recorder.Load();
     }
 
@@ -208,7 +217,7 @@ static partial class Cases
         var text = string.Concat(Enumerable.Repeat("🐉", 1_500_000));
         var state = new Map { ["a"] = text, ["b"] = text, ["gold"] = 0 };
         using var recorder = Open(path, () => state, maxFileBytes: 100_000);
-        for (var gold = 1; gold <= 3; gold++) recorder.Mutate(new Patch().Replace("/gold", state["gold"] = gold));
+        for (var gold = 1; gold <= 3; gold++) recorder.Mutate(recorder.Patch().Replace("/gold", state["gold"] = gold));
         recorder.Checkpoint(keepState: true);
     }
 
@@ -216,13 +225,26 @@ static partial class Cases
     {
         var state = new Map { ["gold"] = 10, ["key"] = true };
         using var recorder = Open(path, () => state);
-        recorder.Mutate(new Patch().Replace("/gold", state["gold"] = 3), "sale", tick: 2);
+        recorder.Mutate(recorder.Patch().Replace("/gold", state["gold"] = 3), "sale", tick: 2);
         recorder.Checkpoint(2);
         state["gold"] = 10;
         recorder.Load(1, "second");
         state.Remove("key");
-        recorder.Mutate(new Patch().Remove("/key"), "sale", tick: 2);
+        recorder.Mutate(recorder.Patch().Remove("/key"), "sale", tick: 2);
         recorder.Checkpoint(2);
+    }
+
+    public static void ChangedLater(string path)
+    {
+        var (list, sack, state) = (new List<int>(), new Sack(), new Map());
+        using var recorder = Open(path, () => state);
+        var merge = recorder.Mutation("json.merge", new Map { ["list"] = state["list"] = list });
+        var patch = recorder.Patch().Add("/sack", state["sack"] = sack).Replace("/list", list);
+        list.Add(7);
+        sack.Items.Add(8);
+        recorder.Mutate(merge);
+        recorder.Mutate(patch.Add("/list/-", 7).Add("/sack/-", 8));
+        recorder.Checkpoint();
     }
 
     public static void Many(string path, string harm)
@@ -230,7 +252,7 @@ static partial class Cases
         var recorder = new Recorder(path, new RecorderOptions { OnWarning = text => { Console.WriteLine(text); throw new Awkward(); } });
         for (var i = 0; i < 500; i++) recorder.Run("s", "smith").Complete();
         if (harm == "delete") File.Delete(path);
-        recorder.Mutate(new Patch());
+        recorder.Mutate(recorder.Patch());
         recorder.Dispose();
         recorder.Dispose();
         recorder.Run("s", "late").Complete();

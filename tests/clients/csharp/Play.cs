@@ -19,6 +19,7 @@ static class Play
         switch (args[0])
         {
             case "game": Game(args[1], args.Length > 2 ? long.Parse(args[2]) : 1L << 28); break;
+            case "mishaps": Mishaps(args[1], args[2]); break;
             case "values": Values(args[1], args[2]); break;
             case "wait": Wait(args[1]); break;
             case "calls": Calls(args[1], int.Parse(args[2])); break;
@@ -43,7 +44,7 @@ static class Play
             if (number % 4 == 3) recorder.Checkpoint(100 + number);
         }
         state["weather"] = "rain";
-        recorder.Mutate(new Mutation("json.merge", new Map { ["weather"] = "rain" }), actor: "sky", tick: 112);
+        recorder.Mutate(recorder.Mutation("json.merge", new Map { ["weather"] = "rain" }), actor: "sky", tick: 112);
         recorder.Score("gold_left", (int)player["gold"], session: "save-1", tick: 112);
         recorder.Checkpoint(112, keepState: true);
     }
@@ -71,7 +72,7 @@ static class Play
             {
                 var (player, seller) = ((Map)state["player"], (Map)state[actor]);
                 ((List<string>)player["bag"]).Add($"item-{number}");
-                var patch = new Patch()
+                var patch = recorder.Patch()
                     .Replace("/player/gold", player["gold"] = (int)player["gold"] - number)
                     .Replace($"/{actor}/gold", seller["gold"] = (int)seller["gold"] + number)
                     .Replace($"/{actor}/mood", seller["mood"] = number / 7.0)
@@ -83,6 +84,28 @@ static class Play
         run.Event("quest.offered", new Map { ["quest"] = number });
         run.Score("polite", number % 2);
         run.Complete();
+    }
+
+    static void Mishaps(string path, string capture)
+    {
+        var bag = new List<int>();
+        using var recorder = new Recorder(path, new RecorderOptions { World = () => bag, Capture = capture == "all" ? Capture.All : Capture.None, MaxFileBytes = 6000 });
+        var run = recorder.Run("s", "cut");
+        var call = run.ModelCall("openai", "gpt-5");
+        call.FirstToken();
+        call.Fail("Cut", result: "");
+        run.Complete();
+        run = recorder.Run("s", "partial");
+        run.ModelCall("openai", "gpt-5").Fail("PRIVATE words", result: "PRIVATE half");
+        run.Tool("sell").Fail("PRIVATE。", "why");
+        run.Event("seen", new Map { ["quest"] = 1, ["arguments"] = "PRIVATE", ["result"] = "PRIVATE", ["error"] = "PRIVATE" });
+        run.Fail("PRIVATE words");
+        for (var first = 0; first < 60; first += 3)
+        {
+            bag.AddRange(Enumerable.Range(first, 3));
+            foreach (var item in Enumerable.Range(first, 3)) recorder.Mutate(recorder.Patch().Add("/-", item));
+            if (first % 12 == 9) recorder.Checkpoint();
+        }
     }
 
     static void Values(string source, string target)

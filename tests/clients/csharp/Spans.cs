@@ -57,7 +57,7 @@ static partial class Cases
             using (Extensions.StartActivity("orchestrate_tools").AddTag("gen_ai.operation.name", "orchestrate_tools"))
             {
                 await Chat("tool_calls");
-                await Sell(() => { lock (gold) recorder.CurrentRun.Mutate(new Patch().Add("/" + actor, gold[actor] = 1)); });
+                await Sell(() => { lock (gold) recorder.CurrentRun.Mutate(recorder.Patch().Add("/" + actor, gold[actor] = 1)); });
                 await Sell(null);
             }
             KernelChat("Stop");

@@ -25,7 +25,7 @@ func game(path: String, max_file_bytes := "0") -> void:
 		"weather": "clear",
 	}
 	var options := {
-		"world": state,
+		"world": func(): return state,
 		"service": "scripted-game",
 		"capture": "all",
 		"labels": {"player": "p-42", "seed": 7},
@@ -84,6 +84,27 @@ func turn(state: Dictionary, number: int) -> void:
 	run.event("quest.offered", {"quest": number})
 	run.score("polite", number % 2)
 	run.end()
+
+
+func mishaps(path: String, capture: String) -> void:
+	var bag := []
+	trace.open(path, {"capture": capture, "max_file_bytes": 6000, "world": func(): return bag})
+	var run := trace.run("s", "cut")
+	var request := run.model_call("openai", "gpt-5")
+	request.first_token()
+	request.fail("Cut", null, {"result": ""})
+	run.end()
+	run = trace.run("s", "partial")
+	run.model_call("openai", "gpt-5").fail("PRIVATE words", null, {"result": "PRIVATE half"})
+	run.tool_call("sell").fail("PRIVATE。", "why")
+	run.event("seen", {"quest": 1, "arguments": "PRIVATE", "result": "PRIVATE", "error": "PRIVATE"})
+	run.fail("PRIVATE words")
+	for first in range(0, 60, 3):
+		bag.append_array(range(first, first + 3))
+		for item in range(first, first + 3):
+			trace.mutate("json.patch", [{"op": "add", "path": "/-", "value": item}])
+		if first % 12 == 9:
+			trace.checkpoint()
 
 
 func values(source: String, target: String) -> void:

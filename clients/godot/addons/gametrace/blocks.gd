@@ -43,9 +43,15 @@ class Block:
 		if _count("end") == 1:
 			_write(kind, details, more)
 
-	func _error_type(given: Variant, usual: String) -> String:
-		var name: Variant = _sink.name("error_type", given)
-		return name if name and name != "Completed" else usual
+	## Details with the error's type under `key`, and its message. A type that is not one word of
+	## ASCII may be content, so it is taken as a part of the message.
+	func _failure(key: String, type: Variant, usual: String, message: Variant) -> Dictionary:
+		if typeof(type) in [TYPE_STRING, TYPE_STRING_NAME]:
+			if RegEx.create_from_string("[^!-~]").search(type):
+				message = "%s: %s" % [type, message] if typeof(message) == TYPE_STRING else type
+				type = null
+		var name: Variant = _sink.name("error_type", type)
+		return {key: name if name and name != "Completed" else usual, "error": message}
 
 
 ## One actor's handling of one input.
@@ -117,8 +123,9 @@ class Run:
 
 	## Ends it as failed. `message` is kept with the class "exceptions", as in every `fail`.
 	func fail(error_type: Variant = "Failed", message: Variant = null) -> void:
-		var status := _error_type(error_type, "Failed")
-		_end("run.completed", {"status": status, "succeeded": false, "error": message}, _totals())
+		var details := _failure("status", error_type, "Failed", message)
+		details.succeeded = false
+		_end("run.completed", details, _totals())
 
 	func _totals() -> Dictionary:
 		return {"turns": _count("turn", 0), "toolCalls": _count("tool", 0)}
@@ -150,10 +157,13 @@ class ModelCall:
 	func end(options := {}) -> void:
 		_reply(options, {"streamEvent": "Completed"})
 
-	## Ends it as failed. The options are those of `end`, for a failure that has used tokens.
+	## Ends it as failed. The options are those of `end`, such as the `result` of a broken stream.
 	func fail(error_type: Variant = null, message: Variant = null, options := {}) -> void:
-		var name := _error_type(error_type, "ProviderError")
-		_reply(options, {"streamEvent": "Failed", "errorType": name, "error": message})
+		if typeof(options.get("result")) != TYPE_NIL:
+			first_token()  # So its usage is unknown, also where the result is not captured.
+		var details := _failure("errorType", error_type, "ProviderError", message)
+		details.streamEvent = "Failed"
+		_reply(options, details)
 
 	func _reply(options: Dictionary, details: Dictionary) -> void:
 		var given := _sink.checked(options, _TOKENS.keys() + _OTHERS)
@@ -217,8 +227,6 @@ class ToolCall:
 
 	## Ends it as failed, with a category such as "InvalidArguments", "RuleRejected" or "Timeout".
 	func fail(category: Variant = null, message: Variant = null) -> void:
-		var name := _error_type(category, "Unspecified")
-		var details := {
-			"error": message, "toolError": true, "failureCategory": name, "action": _action
-		}
+		var details := _failure("failureCategory", category, "Unspecified", message)
+		details.merge({"toolError": true, "action": _action})
 		_end("kernel.toolended", _call, details)

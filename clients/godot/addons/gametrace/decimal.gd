@@ -22,6 +22,8 @@ static func shortest(number: float) -> String:
 	var bits := PackedFloat64Array([number]).to_byte_array().decode_s64(0)
 	var fraction := bits & ((1 << 52) - 1)
 	var biased := bits >> 52
+	if number > 1.0 / 64 and number < 1e15:
+		return _shortest_in_64_bits(fraction | (1 << 52), 1075 - biased)
 	# The number is `quarters` times two to the `power`. All that lies between the halfway points to
 	# its neighbours reads back as it, and those points do too if it is even.
 	var quarters := 4 * (fraction | (1 << 52) if biased else fraction)
@@ -46,6 +48,22 @@ static func shortest(number: float) -> String:
 	if nearest < low or (goes_up and nearest + unit <= high):
 		nearest += unit
 	return _with_point(nearest, mini(power, 0) + maxi(upper.length() - _KEPT_DIGITS, 0))
+
+
+## Steele and White's method, for a number that is `mantissa` over two to the `shift` and is neither
+## whole nor a power of two. All that is nearer to it than `margin` reads back as it.
+static func _shortest_in_64_bits(mantissa: int, shift: int) -> String:
+	var unit := 2 << shift
+	var digits := mantissa >> shift
+	var rest := 2 * mantissa % unit
+	var margin := 1
+	var exponent := 0
+	while rest >= margin and unit - rest >= margin:
+		digits = 10 * digits + (10 * rest >> shift + 1)
+		rest = 10 * rest % unit
+		margin *= 10
+		exponent -= 1
+	return _with_point(digits + int(2 * rest + digits % 2 > unit), exponent)
 
 
 ## All the digits of `factor` times two to the `power`, without their decimal point.

@@ -31,6 +31,8 @@ var lost := ""
 
 var _is_canonical: bool
 var _ancestors := []
+## The same few keys recur all through a world, so each is quoted once.
+var _quoted := {}
 var _containers_left := _MAX_CONTAINERS
 
 
@@ -92,7 +94,11 @@ func _container(value: Variant) -> String:
 			names.sort()  # Godot compares text by code point.
 		for name: String in names:
 			var is_tag := names.size() == 1 and name != "float" and name.lstrip("$") == "float"
-			parts.append(quote("$" + name if is_tag else name) + ":" + encode(items[name]))
+			if name not in _quoted:
+				_quoted[name] = quote(name) + ":"
+			parts.append(
+				(quote("$" + name) + ":" if is_tag else _quoted[name]) + encode(items[name])
+			)
 	else:
 		for index in value.size():
 			parts.append(encode(value[index]))
@@ -121,7 +127,14 @@ func _by_name(dictionary: Dictionary) -> Dictionary:
 
 func _engine_value(value: Variant) -> String:
 	var type := typeof(value)
-	var plain: Variant = {}
+	if type in _FIELDS:
+		var parts := PackedStringArray()
+		for field: String in _FIELDS[type]:
+			parts.append('"' + field + '":' + encode(value[field]))
+		if _is_canonical:
+			parts.sort()
+		return "{" + ",".join(parts) + "}"
+	var plain: Variant
 	# Axes are bare numbers, since the map would take vectors for places.
 	match type:
 		TYPE_TRANSFORM2D:
@@ -137,10 +150,7 @@ func _engine_value(value: Variant) -> String:
 				return _lose(value.get_class())
 			return "null" if is_same(value, instance_from_id(0)) else _lose("a freed object")
 		_:
-			if type not in _FIELDS:
-				return _lose(type_string(type))
-			for field: String in _FIELDS[type]:
-				plain[field] = value[field]
+			return _lose(type_string(type))
 	return encode(plain)
 
 

@@ -25,7 +25,8 @@ func _notification(what: int) -> void:
 
 ## Begins a record at `path`, or goes on with the one that is there. A relative path is in user://.
 ## After an error, the other methods record nothing. The options are:[br]
-## `world`: a Callable that returns the game's state, or the Dictionary that is that state.[br]
+## `world`: a Callable that returns the game's state. A lambda must read a member variable, since it
+## would keep the first value of a local one.[br]
 ## `capture`: "all", or some of "inputs", "arguments", "results" and "exceptions".[br]
 ## `labels`: small facts about this launch, such as the player's id.[br]
 ## `service`: the game's name in a backend. It is the project's name if not given.[br]
@@ -34,10 +35,10 @@ func open(path: String, options := {}) -> Error:
 	close()
 	_sink = Sink.new()
 	var given := _sink.checked(options, ["world", "capture", "labels", "service", "max_file_bytes"])
-	if "world" in given:
-		_sink.world = (
-			given.world if typeof(given.world) == TYPE_CALLABLE else func(): return given.world
-		)
+	if typeof(given.get("world")) == TYPE_CALLABLE:
+		_sink.world = given.world
+	else:  # A Dictionary would go on being read after the game has loaded another.
+		_sink.leave_out("world", given.get("world"), "a Callable, such as `func(): return world`")
 	var capture: Variant = given.get("capture", [])
 	var classes := Array(capture if typeof(capture) >= TYPE_ARRAY else str(capture).split(","))
 	classes = classes.map(func(each): return str(each).strip_edges())
@@ -47,7 +48,8 @@ func open(path: String, options := {}) -> Error:
 	var project: Variant = ProjectSettings.get_setting("application/config/name")
 	var service: Variant = _sink.name("service", given.get("service", project if project else null))
 	var header := {
-		"resource": {"service.name": service if service else "gametrace"},
+		"resource":
+		{"service.name": service if service else "gametrace", "telemetry.sdk.language": "gdscript"},
 		"capture": _sink.capture,
 		"redact": false,
 		"labels": _sink.labels(given.get("labels")),
@@ -63,7 +65,7 @@ func open(path: String, options := {}) -> Error:
 	return error
 
 
-## Seals the record.
+## Seals the record. It takes no checkpoint, since the world may be half gone.
 func close() -> void:
 	_sink.journal.close()
 
@@ -75,6 +77,7 @@ func get_record_path() -> String:
 
 ## Begins one actor's handling of one input. The options are `input_id`, which is made up if not
 ## given, `tick`, `labels`, `input_type`, and `input`, which is kept with the class "inputs".
+## An actor's runs that share an `input_id` in a session count as attempts at one input.
 func run(session: Variant, actor: Variant, options := {}) -> Run:
 	var given := _sink.checked(options, ["input_id", "tick", "labels", "input_type", "input"])
 	given.merge(
@@ -95,7 +98,8 @@ func run(session: Variant, actor: Variant, options := {}) -> Run:
 
 ## Records a change that the game has just made. With the `type` "json.patch" (RFC 6902) or
 ## "json.merge" (RFC 7386), it replays with no code of the game's. The options are `operation_id`,
-## `session`, `actor` and `tick`.
+## `session`, `actor` and `tick`. A container in `payload` is read as it is now, so `duplicate` one
+## that a later step changes.
 func mutate(type: Variant, payload: Variant, options := {}) -> void:
 	var given := _sink.checked(options, ["operation_id", "session", "actor", "tick"])
 	_sink.mutate({"type": type, "payload": payload}, given, _who(given), {})

@@ -30,7 +30,6 @@ var timeline := "main"
 
 ## This is not the journal's, so a run or a call never waits for the game's `world`.
 var _world_mutex := Mutex.new()
-var _tick: Variant = null
 
 
 ## The values that are not null.
@@ -177,13 +176,9 @@ func mutate(change: Dictionary, given: Dictionary, who: Dictionary, parent: Dict
 	var from := origin(who, span)
 
 	_world_mutex.lock()
-	_tick = _tick if who.tick == null else who.tick
 	if not journal.append([Journal.entry("world.mutation", text, from)], world.is_valid()):
-		# The file needs a snapshot. The world has this change already, so its entry comes first.
-		var first := _with_state("world.snapshot", {"reason": "rotation"}, _state({}))
-		if "world.snapshot" in first[-1][0]:
-			text = text.left(-1) + ',"snapshotFollows":true}'
-		journal.append([Journal.entry("world.mutation", text, from)] + first, false, true)
+		text = text.left(-1) + ',"snapshotFollows":true}'
+		journal.append([Journal.entry("world.mutation", text, from)])
 	_world_mutex.unlock()
 	return operation_id
 
@@ -192,17 +187,16 @@ func mutate(change: Dictionary, given: Dictionary, who: Dictionary, parent: Dict
 func snapshot(reason: String, given: Dictionary) -> void:
 	_world_mutex.lock()
 	timeline = given.get("timeline", timeline)
-	_tick = given.get("tick")
 	if journal.is_open():
-		var state: Variant = _state(given)
-		journal.append(_with_state("world.snapshot", {"reason": reason}, state), false, true)
+		var from := origin({"timelineId": timeline, "tick": given.get("tick")})
+		var entries := _with_state("world.snapshot", {"reason": reason}, _state(given), from)
+		journal.append(entries, false, true)
 	_world_mutex.unlock()
 
 
 ## Returns the world hash, or "" if the state cannot be recorded.
 func checkpoint(given: Dictionary) -> String:
 	_world_mutex.lock()
-	_tick = given.get("tick", _tick)
 	var state: Variant = _state(given)
 	var encoder := Encoder.new(true)
 	var digest := encoder.encode(state).sha256_text()
@@ -212,7 +206,8 @@ func checkpoint(given: Dictionary) -> String:
 	if not is_whole or is_same(given.get("keep_state"), true):
 		entries = _with_state("world.checkpoint", {"hash": digest}, state, from)
 	if not journal.append(entries, is_whole and world.is_valid()):
-		var first := _with_state("world.snapshot", {"reason": "rotation"}, _state({}))
+		# Only here is the world known to hold no change that is still to be reported.
+		var first := _with_state("world.snapshot", {"reason": "rotation"}, state, from)
 		journal.append(first + entries, false, true)
 	_world_mutex.unlock()
 	return digest if is_whole else ""
@@ -225,8 +220,7 @@ func _state(given: Dictionary) -> Variant:
 
 ## The entries that store a state: one, or its parts and one. A state with a marker in it would
 ## replay as something that the game never had, so a note takes its place.
-func _with_state(kind: String, details: Dictionary, state: Variant, from := []) -> Array:
-	from = from if from else origin({"timelineId": timeline, "tick": _tick})
+func _with_state(kind: String, details: Dictionary, state: Variant, from: Array) -> Array:
 	var encoder := Encoder.new()
 	var start := Encoder.new().encode(details).left(-1)
 	var text := start + ',"state":' + encoder.encode(state) + "}"
