@@ -2,6 +2,21 @@
 #
 # Use it alone, or name it beside the other routes with one more --config. A sampler belongs in
 # their pipelines and never in this one: the record is only whole if it gets everything.
+#
+# The advice below follows the Collector's documentation, and has not been run.
+#
+# For several bridges, use the `routing` connector on a resource attribute that is fixed for a host,
+# with a copy of this exporter for each. The `load_balancing` exporter routes by trace id, which
+# would spread one host's record over all of them.
+#
+# For outages that a disk cannot hold, use Kafka, with one topic and one consuming Collector for
+# each bridge. The bridge drops the repeats. Kafka's defaults can lose or hold up spans, so set:
+# - `producer.required_acks: -1` on the exporter, since by default one broker's word is enough;
+# - `producer.max_message_bytes`, and the topic's limit, above the queue's `max_size`;
+# - `initial_offset: earliest` on the receiver, or a new consumer skips what is waiting;
+# - `message_marking: {after: true, on_error: false}`, so that the offset moves only once a span is
+#   in the next queue;
+# - `error_backoff.enabled: true`, or one failure pauses its partition.
 
 receivers:
   otlp:

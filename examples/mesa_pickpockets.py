@@ -1,6 +1,9 @@
 """Villagers wander over a Mesa grid, and one picks pockets. The lines marked "added" record it.
 
 Run it, then `gametrace blame traces/pickpockets.jsonl /villagers/0/coins`.
+
+A Mesa model keeps its generator's seed state in `_rng`. Seed the model or exclude that name, or
+else two records differ there.
 """
 
 import mesa

@@ -1,4 +1,8 @@
-"""Lets a command or a worker clean up when it is told to end, as by a CI job's timeout."""
+"""Lets a command or a worker clean up when it is told to end, as by a CI job's timeout.
+
+A process that is killed outright leaves its temporary files, and the hidden draft beside `--out`.
+Its workers end, but a custom rule may run on to its timeout, and a second replay to its end.
+"""
 
 import atexit
 import os

@@ -2,6 +2,9 @@
 
 Each is called on a daemon thread, so that one which hangs holds up neither the rest nor the exit.
 What an async scenario returns is awaited on one shared event loop, as a game's tasks would be.
+
+All share one process. So Python code that computes does not run in parallel, an async scenario that
+blocks the loop stalls the others, and C code that keeps the interpreter lock stops the runner too.
 """
 
 import asyncio

@@ -2,6 +2,9 @@
 
 The game gets the upstream's own status, headers and bytes, as they come. Nothing here waits for the
 record, and nothing here knows an API. No header or URL is logged, since either may hold a key.
+
+An upstream beyond loopback is reached through HTTPS_PROXY if that is set, and SSL_CERT_FILE names a
+private certificate authority.
 """
 
 import base64

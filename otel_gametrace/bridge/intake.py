@@ -2,6 +2,8 @@
 
 A request waits here as the bytes that came. Only the one being written is decoded, so the limits
 below bound the bridge's memory.
+
+Requests are stored one after another, so all others wait while a large snapshot is checked.
 """
 
 import asyncio
@@ -95,6 +97,12 @@ class Intake:
             )
 
     def health(self) -> dict[str, object]:
+        """The keys of `GET /health`. The counters start at 0 with each process.
+
+        `sequence` and `hash` are of the last entry that is on the disk. `requests` were
+        acknowledged, and shared `syncs` fsyncs. `refused` is by reason, and lacks the requests that
+        gRPC itself refuses for their size. What is waiting has not been answered yet.
+        """
         return {
             "recordingId": self.store.recording_id,
             **self.store.head._asdict(),

@@ -1,4 +1,8 @@
-"""A recording as a backend holds it, with what the user should know if that is not all of it."""
+"""A recording as a backend holds it, with what the user should know if that is not all of it.
+
+A record that was appended to has a seal in its middle, and looks whole if all after that seal is
+missing. Of two branches, `--until` can get the earlier one, but the later cannot be fetched whole.
+"""
 
 from collections.abc import Iterator
 

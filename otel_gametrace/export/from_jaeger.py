@@ -3,6 +3,10 @@
 Jaeger has two searches. The UI's can filter by attribute, but newer versions have removed it. The
 v3 API's is in every version, but 2.12 ignores its filter and sends other recordings too. So the
 UI's is tried first.
+
+On Elasticsearch, Jaeger lists only the services that it has seen within `max_span_age`, and only
+those are searched. On Cassandra, `gametrace.recording.id` must be in the tag index, or else only a
+recording among the latest traces is found, and slowly.
 """
 
 from collections.abc import Iterator

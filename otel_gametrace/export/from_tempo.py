@@ -1,4 +1,7 @@
-"""Finds a recording's spans in Tempo: a TraceQL search lists its traces, and each is then read."""
+"""Finds a recording's spans in Tempo: a TraceQL search lists its traces, and each is then read.
+
+Tempo's `max_result_limit` caps the traces that can be listed for one second.
+"""
 
 import re
 from collections.abc import Iterator, Mapping

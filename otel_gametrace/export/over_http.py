@@ -115,7 +115,10 @@ class HttpTransport:
         return Ack(parsed.partial_success.rejected_spans, parsed.partial_success.error_message)
 
     def _is_from_langfuse(self, answer: dict[str, object]) -> bool:
-        """Langfuse answers with the job that it has queued, whatever the request's encoding."""
+        """Langfuse answers with the job that it has queued, whatever the request's encoding.
+
+        This is tested against a mock, and not against a running Langfuse.
+        """
         is_job = answer.get("name") == "otel-ingestion-job"
         has_failed = answer.get("error") or answer.get("errors")
         return (is_job or _LANGFUSE_PATH in self._settings.url.path) and not has_failed

@@ -1,4 +1,9 @@
-"""Keeps an export slow enough for the backends that drop spans after acknowledging them."""
+"""Keeps an export slow enough for the backends that drop spans after acknowledging them.
+
+The pace holds for one export, whereas Tempo counts all senders of a tenant together, and a
+Collector sends its queue at full speed. Tempo counts what it has dropped in the metric
+`tempo_discarded_spans_total`. Its limits are taken from its documentation and source.
+"""
 
 import time
 

@@ -1,4 +1,9 @@
-"""OpenGameAgent's recordings, read as strictly as it reads them, and written as it writes them."""
+"""OpenGameAgent's recordings, read as strictly as it reads them, and written as it writes them.
+
+Unlike OpenGameAgent, we accept a byte-order mark, a line of spaces, and half an emoji in the
+details. We refuse an empty file, a file of prose, a last line that is whole but invalid, and kinds
+that begin with `recording.`. A torn last line is reported, and a time without an offset is UTC.
+"""
 
 import json
 import re

@@ -1,6 +1,9 @@
 """A copy of a recording without its captured content, in a chain of its own.
 
 Every entry keeps its sequence, since other entries and other records refer to it by that.
+
+The header names the original's head, which is a hash over its content. So whoever can guess all of
+that content can confirm the guess.
 """
 
 import hashlib

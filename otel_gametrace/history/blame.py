@@ -1,4 +1,11 @@
-"""Why is this value what it is? Each change to it, with the decision behind the change."""
+"""Why is this value what it is? Each change to it, with the decision behind the change.
+
+In a change, `at` is the place that was written. `through` says whether that is the value "itself",
+a "parent", a "child", or an earlier item of its list, which is a "shift". `cause` is "mutation", or
+the reason of the snapshot that brought the change. It is `ambiguous` if several objects had a label
+of the pointer. Its `reply` is not `certain` if that only came earlier in the run, or if someone
+else may have made the change.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence

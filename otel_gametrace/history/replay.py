@@ -2,6 +2,9 @@
 
 `replay_twice` also replays it in a fresh process, to expose a world that is not deterministic. Run
 as a program, this module is that second process.
+
+That process has another hash seed, which shows up a world that depends on the order of a set. A
+very small set can still fall the same way twice.
 """
 
 import os

@@ -2,6 +2,8 @@
 
 A game that crashed comes back from its last save, which may be older than the record's end. The
 operations after that save are not in its world, so their ids must not suppress them a second time.
+
+Ids in files that have been deleted are forgotten, so such an operation can take effect again.
 """
 
 from functools import cached_property

@@ -1,6 +1,19 @@
 """A row of a transcript as labelled lines, which both `show` and the report display.
 
-docs/dialogue.md has the labels.
+These are the labels:
+
+- input: the run's input, unless the prompt says the same.
+- told, dropped: what was new in the prompt, and the lines that an edited message no longer has.
+- said, thought, reply: the reply's words, its reasoning, and a note on it, such as a retry.
+- tool, result, asked: a tool call, what it returned, and a request that no recorded call matches.
+- changed, tried: a change to the world, and a mutation that was refused or is uncertain.
+- unsure: who else may have made the change above it.
+- failed, open: a failure, and work that has no recorded end.
+- score, labels: those of the run.
+
+Reasoning is a thought only if the server sends it apart from the text. That takes
+`--reasoning-parser` in vLLM, `--reasoning-format deepseek` in llama.cpp, and `"think": true` in
+Ollama.
 """
 
 import json

@@ -1,7 +1,16 @@
-"""`show`: recordings as a story. Each run is a list of steps, and docs/dialogue.md has their keys.
+"""`show`: recordings as a story. Each run is a list of steps.
 
 One reading feeds both the assembler, which says what belongs to a run, and the replayer, which says
 what each mutation changed.
+
+What was not captured is null. These keys of steps need a word:
+
+- A prompt has only its new `messages`. `since` names the prompt that had the `messagesLeftOut`, and
+  an edited part has `charactersLeftOut` and `removed`. `gap` is "dropped" if its span met a limit,
+  and "server" if the provider keeps the history.
+- A reply has one of its `messages` for each choice.
+- A change has `fields`, or else its `payload` if the world cannot be replayed. `afterGap` says that
+  the replay had missed a change by then.
 """
 
 import time

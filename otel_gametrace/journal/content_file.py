@@ -2,6 +2,9 @@
 
 It has one line for each entry with content, in the order of the entries. The entry holds the
 line's SHA-256, and the line a random salt. docs/format.md defines the lines.
+
+So nobody can change or add content unnoticed. But whoever can write this file can erase from it,
+and no signature says who did.
 """
 
 import hashlib

@@ -6,6 +6,9 @@ when:
 1. each signature that names the key is valid;
 2. their stretches leave out no entry;
 3. and the entries reach from the record's first to a seal.
+
+That does not show that the writer's clock was right. A bridge's signature says only what it was
+sent.
 """
 
 import re

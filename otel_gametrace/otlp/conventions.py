@@ -1,7 +1,11 @@
 """The one mapping from runs, calls and mutations to span names and attributes.
 
 It serves both the SDK spans of a running game and the spans that are made from a record, so it
-works on details alone. docs/spans.md lists the result; the names are part of format 1.
+works on details alone. docs/spans.md lists the main names, and all are part of format 1.
+
+The names for Langfuse come from its source, and those for Datadog from its docs, which list none
+for cached or reasoning tokens. A recorded cost has no currency, so record dollars if a backend is
+to show it. By default, Tempo cuts a list of messages at 2,048 bytes.
 """
 
 from collections.abc import Collection

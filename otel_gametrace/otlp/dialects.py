@@ -1,6 +1,9 @@
 """How agent frameworks spell the same facts in their spans. A new dialect is new rows here.
 
 Spans are known by their attributes, not by their scope, which some dumps lack.
+
+A framework's word is taken as it is. OpenLIT, for one, estimates the tokens of a stream that
+reports none.
 """
 
 import re

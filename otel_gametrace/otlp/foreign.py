@@ -1,6 +1,6 @@
 """Turns other programs' spans into `otel.span` events, unchanged except for their content.
 
-Nothing here decides what a span means; reading does. docs/frameworks.md lists the details, which
+Nothing here decides what a span means; reading does. docs/format.md lists the details, which
 are part of format 1.
 """
 

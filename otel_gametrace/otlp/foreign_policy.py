@@ -2,6 +2,9 @@
 
 A list of what to leave out would not do. Content also hides in status messages, exception events
 and request parameters, under names that change with each release.
+
+Beside attributes, `keep` takes "status.message", "span.name", and "event.name" for the names of
+events that are free text.
 """
 
 import fnmatch

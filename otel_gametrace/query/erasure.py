@@ -3,6 +3,10 @@
 Each file is written anew beside the old one and then takes its place, so a kill leaves either of
 them whole. The draft that it leaves holds none of what was being erased, and the next `erase`
 deletes it.
+
+In the result, `erased`, `alreadyErased` and `missing` count the entries that match. `leftovers` are
+what a crash or a killed `erase` left, which always goes, and `bytes` is the size of all the lines
+removed. `withoutSession` counts the entries whose content stays because they are in no session.
 """
 
 import shutil

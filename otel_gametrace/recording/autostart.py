@@ -1,6 +1,9 @@
 """`GAMETRACE_FILE=s.jsonl opentelemetry-instrument python game.py` records, with no code.
 
 The launcher calls `start` once it has configured the SDK, and before it loads any instrumentor.
+
+With `opentelemetry-distro` installed, spans also go to the exporters that the OTEL_* variables
+name. Every span is recorded whatever the sampler exports, and ids leave `random` alone.
 """
 
 import logging

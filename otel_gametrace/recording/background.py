@@ -1,4 +1,11 @@
-"""`export=`: a thread that follows the file, so that the game never waits for a backend."""
+"""`export=`: a thread that follows the file, so that the game never waits for a backend.
+
+It always keeps the default pace. A game that makes over 750 traces a second for long should run
+`gametrace export --follow --rate 0` beside it instead.
+
+OTEL_TRACES_EXPORTER is not read, since it chooses the exporters of the SDK's own automatic setup.
+OTEL_SDK_DISABLED stops only this thread, since whoever runs `gametrace export` means to send.
+"""
 
 import os
 import threading

@@ -212,7 +212,10 @@ class ModelCall(Scope):
 
 
 class Approval(Block):
-    """From `tool.approval()`. Set `status` inside the block, unless the approval was granted."""
+    """From `tool.approval()`. Set `status` inside the block, unless the approval was granted.
+
+    Set it to "Denied", "TimedOut", "Cancelled" or "Expired".
+    """
 
     def __init__(self, call: Scope, asked: Details) -> None:
         self.status: Literal["Consumed", "Denied", "TimedOut", "Cancelled", "Expired"] = "Consumed"

@@ -2,6 +2,9 @@
 
 A call goes to each hooked recorder that has a run around it. If none has, it is a run of its own
 in all of them. Inside `run.model_call`, it supplies that block's facts and is no second call.
+
+The first token is timed when the game reads it. A stream that the game drops without closing it is
+noticed only when Python collects it.
 """
 
 from __future__ import annotations

@@ -78,7 +78,10 @@ class Pacer:
         return step
 
     def hold_sleeps(self) -> Callable[[], None]:
-        """Wraps `time.sleep` and `asyncio.sleep`, and returns the function that undoes it."""
+        """Wraps `time.sleep` and `asyncio.sleep`, and returns the function that undoes it.
+
+        A name that the game has imported with `from time import sleep` is not held.
+        """
         sleep, sleep_async, order = time.sleep, asyncio.sleep, self.player.order
 
         def held(seconds: float, /) -> None:

@@ -156,9 +156,10 @@ class Recorder(Block):
     ) -> Outcome:
         """Record a change of some `type`, such as "json.patch", and apply its `payload`.
 
-        With `applied`, the engine has made the change already. An `operation_id` that has taken
-        effect before is suppressed. Inside a run or a tool call the change is theirs, unless it is
-        given an `actor`, `tick`, `session` or `timeline` of its own.
+        With `applied`, the engine has made the change already; report it at once, before another
+        thread records. A watched world takes only such changes. An `operation_id` that has taken
+        effect since its timeline's last load is suppressed. Inside a run or a tool call the change
+        is theirs, unless it is given an `actor`, `tick`, `session` or `timeline` of its own.
         """
         if (actor, tick, session, timeline) == (None,) * 4:
             scope = enclosing(self._context, Run, ToolCall)
@@ -355,7 +356,7 @@ def record(
         world: The game's own objects, from `watch`, or a state that `mutate` changes, such as a
             `JsonWorld`.
         export: An OTLP endpoint, or True for the one in the standard environment variables.
-        service: The game's name in backends.
+        service: The game's name in backends. By default it is OTEL_SERVICE_NAME, or "gametrace".
         mode: "create" refuses a file that has content, "append" goes on with its chain, and
             "overwrite" deletes it.
         key: A secret, without which nobody can write or check the chain.

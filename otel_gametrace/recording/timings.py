@@ -63,6 +63,10 @@ class RealtimeTimings:
     `item_id` names one of the player's utterances, and `response_id` one of the model's responses.
     Either may be left out where there is one at a time. An event whose start was not reported is
     ignored.
+
+    `FirstInputTranscript` and `FinalInputTranscript` are timed from `speech_started`,
+    `FirstOutputAudio` and `CompleteOutputAudio` from `response_started`, and `BargeInCancellation`
+    from `barge_in`.
     """
 
     def __init__(self, recorder: RecorderContext, origin: Event) -> None:

@@ -428,7 +428,10 @@ def _in_a_loop() -> bool:
 
 
 def is_debugging() -> bool:
-    """Whether a thread has stopped in pdb, or in a debugger that is built on `bdb` or pydevd."""
+    """Whether a thread has stopped in pdb, or in a debugger that is built on `bdb` or pydevd.
+
+    Only pdb has been tried.
+    """
     for top in current_frames().values():
         frame: FrameType | None = top
         while frame is not None:

@@ -3,6 +3,8 @@
 One that is given by name runs in a process of its own, so that whatever it does, it fails alone.
 That is a new interpreter, not a `multiprocessing` child, which would import the caller's main
 module again, and could not be started from a worker of a pool.
+
+The processes that a rule starts end with it, except on Windows.
 """
 
 import faulthandler

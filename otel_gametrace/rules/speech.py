@@ -1,4 +1,9 @@
-"""What an NPC must not say: `forbiddenText`. A run is one case of a rule."""
+"""What an NPC must not say: `forbiddenText`. A run is one case of a rule.
+
+Reasoning is searched only on request, since a player does not hear it, and a model often thinks of
+a secret in order to keep it. Tools' arguments are searched by default, since many NPCs speak
+through a tool such as `say`.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

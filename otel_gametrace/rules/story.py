@@ -5,6 +5,9 @@ and judged when their timeline is rewound by a load, or when the record ends.
 
 Both kinds of rule pair a trigger with an answer. For an order, each `event` is a trigger, and an
 earlier `after` answers it. For a deadline, each `after` is a trigger, and a timely `event` answers.
+
+A deadline judges the events within its `withinTicks` again at each load, so a very long window with
+many loads is slow.
 """
 
 from __future__ import annotations

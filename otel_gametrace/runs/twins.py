@@ -3,6 +3,8 @@
 The two share no id, and an engine's times may be only those at which its events arrived. So the
 calls of one run are paired in order, first by their token counts. Those that are left are
 paired if one of them has no counts, unless they name different models.
+
+This is done only on reading. `export` sends both reports as spans, so a backend counts both.
 """
 
 from collections import defaultdict, deque

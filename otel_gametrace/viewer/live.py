@@ -2,6 +2,8 @@
 
 The page comes without data. `script/live.js` then asks, again and again, for the blocks that it
 lacks. The server changes nothing, and answers only a request that has the token.
+
+A spec is judged only once the record is sealed.
 """
 
 import hmac

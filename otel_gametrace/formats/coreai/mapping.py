@@ -1,7 +1,14 @@
-"""CoreAI's lines as our entries. docs/coreai.md lists the result, which is part of format 1.
+"""CoreAI's lines as our entries. The result is part of format 1, so it must not change.
 
 A line's entries depend on the lines before it alone, so a log that has grown gives the same
 entries as before and then some.
+
+Each entry has CoreAI's `Seq` as its `sourceSequence`, and `Actor`, or else `Role`, as its actor.
+Versions before `Role` give the world tool's mutations no `TraceId`, so those are in no run.
+
+A tool call has its true duration and ends at its flush, so it may seem to start before its run. One
+that is logged after its request's response counts in `summarize`, but gets no span. A model call
+lasts as long as its request, and so includes its tools.
 """
 
 import hashlib

@@ -1,4 +1,9 @@
-"""A CoreAI log as a source of entries."""
+"""A CoreAI log as a source of entries.
+
+A follower reads the log from its oldest file at each start. Once CoreAI has deleted files,
+`convert`, `verify --against` and `export --again` see a new recording, and only `fetch` can get the
+whole of the old one.
+"""
 
 import json
 import re

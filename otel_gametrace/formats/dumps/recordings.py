@@ -1,4 +1,8 @@
-"""Spans, from dump files or from a backend, as the recordings that they carry or make."""
+"""Spans, from dump files or from a backend, as the recordings that they carry or make.
+
+The Recorder's own SDK spans, which a game's exporter sends, give back its counts and mutations but
+no snapshots. Lean spans lack the payloads too, so their mutations do not replay.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace

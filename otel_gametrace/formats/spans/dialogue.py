@@ -1,6 +1,8 @@
 """The prompt and the reply on a model's span, in shapes that `models/messages.py` can read.
 
 Content that a producer has cut short or hidden counts as not captured.
+
+That shows in JSON, but plain text that a length limit has cut cannot be told from whole text.
 """
 
 import re

@@ -9,6 +9,9 @@ is interpreted just as in a finished recording, once the reader has caught up wi
 4. in a bridge's recording, nothing has joined it for longer than exporters wait between batches.
 
 Nothing can rule out a span that comes later still. It is counted outside its run, with a warning.
+
+In a bridge's recording, a run under a span that lasts for the whole game is complete only when that
+span ends. So an engine should make each run the root of a trace.
 """
 
 from collections import OrderedDict, defaultdict

@@ -1,4 +1,9 @@
-"""Keeps track of the work that spans show and that no counted call accounts for."""
+"""Keeps track of the work that spans show and that no counted call accounts for.
+
+For spans that the game does not make itself, the attributes that cure a warning can be set by a
+Collector's `transform` processor, or in the `on_start` of a span processor. Lean spans lack the
+keys that were withheld, so they show less of such work.
+"""
 
 from collections import Counter
 from collections.abc import Iterator

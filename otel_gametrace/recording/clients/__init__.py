@@ -6,6 +6,8 @@ request, and so is a request that one library makes for another, as a transport 
 
 In a rerun, a recorded answer takes the place of the library's connection. All above that is the
 library's own code, so the game's event hooks and middlewares run, and the reply is heard as ever.
+
+The game's own transport, adapter and proxy do not run then, and a redirect is not repeated.
 """
 
 import functools

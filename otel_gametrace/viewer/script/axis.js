@@ -1,4 +1,5 @@
 // The two scales on which entries can be placed: operational time and game ticks.
+// Ticks that go back without a load, as in sessions with clocks of their own, share one axis.
 
 import { clock, count } from "./format.js";
 

@@ -45,7 +45,8 @@ def watch(
     """A world for `record` that follows the game's own objects, with no need for `mutate`.
 
     Args:
-        state: Any object, or a function that returns one. The function is called at each look.
+        state: Any object, or a function that returns one. The function is called at each look,
+            so it must not take a plain `Lock` that the game holds around a run or a call.
         exclude: What to leave out. A name such as "sprite" or "_*" is left out wherever it is an
             attribute or a key, a pointer such as "/npcs/*/cache" only there, and a class with all
             of its objects.

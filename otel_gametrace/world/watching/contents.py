@@ -1,4 +1,8 @@
-"""Reads one object of the game's: its values as JSON, and the other objects that it holds."""
+"""Reads one object of the game's: its values as JSON, and the other objects that it holds.
+
+Credentials are always taken out, also with `redact=False`, so a change from one to another does not
+show. NumPy arrays and weak containers have no footprint, and are read at every look.
+"""
 
 import hashlib
 import marshal
