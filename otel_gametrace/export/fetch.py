@@ -2,6 +2,9 @@
 
 A record that was appended to has a seal in its middle, and looks whole if all after that seal is
 missing. Of two branches, `--until` can get the earlier one, but the later cannot be fetched whole.
+
+With a recording id, other recordings cost nothing. From Jaeger 2.12's memory store on two cores,
+100 runs took about a second and 55 MiB, with or without 200 MB beside them (medians of three).
 """
 
 from collections.abc import Iterator
