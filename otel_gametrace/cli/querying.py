@@ -76,7 +76,7 @@ def query(
         output.warn_all(answer.warnings)
         result.seek(0)
         output.write(result, out)
-    if pool.skipped.rows:
+    if answer.is_partial:
         raise output.CheckFailed
 
 

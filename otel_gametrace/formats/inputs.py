@@ -8,9 +8,11 @@ import re
 import shutil
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from otel_gametrace.errors import (
@@ -25,6 +27,7 @@ from otel_gametrace.formats.coreai import reading_order
 from otel_gametrace.formats.skipping import Skipped
 from otel_gametrace.journal import content_file, fileset
 from otel_gametrace.journal.disk import open_to_read
+from otel_gametrace.text import some_of
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Opener = Callable[[list[Path], ReadOptions], Sequence[Source]]
@@ -35,6 +38,9 @@ _HEAD_BYTES = 64 * 1024
 # How the JSON that `show` prints begins. It has some of an entry's keys.
 _STORY = re.compile(rb'\{\s*(?:"runs":\s*\[\s*(?:\],\s*"otherChanges":\s*\[\s*)?\{\s*)?"file":')
 _NOT_LINES = re.compile(rb"\[|\{\s*\n")
+_PACKED = re.compile(r"\.jsonl\b.*\.(gz|zstd?|zip|bz2|xz|lz4|br|7z)$", re.IGNORECASE)
+# A glance below a folder takes in this many names in each subfolder, and this many in all.
+_GLANCE_EACH, _GLANCE_ALL = 100, 2000
 
 
 def open_sources(
@@ -63,6 +69,12 @@ def open_sources(
             if file.resolve() not in seen:
                 seen.add(file.resolve())
                 by_opener.setdefault(opener, []).append(file)
+    for folder in filter(Path.is_dir, matches if recursive is False else ()):
+        if unread := next((it for it in _glance_below(folder) if _is_unread(it, seen)), None):
+            skipped.notes.append(
+                f"The subfolders of {folder} were not read, though they hold recordings such as "
+                f"{unread}. --recursive reads them too."
+            )
     sources: list[Source] = []
     for opener, files in by_opener.items():
         try:
@@ -173,6 +185,7 @@ def _files_in(
     if not path.exists():
         raise MissingFileError("there is no such file or folder", str(path))
     folder, found, earlier = path.is_dir(), False, len(skipped.rows)
+    empty, packed = list[str](), list[str]()
     for file in _walk(path, bool(recursive), skipped, set()) if folder else [path]:
         with skipped.if_broken(str(file)):
             if (opener := _opener_for(file)) is not None:
@@ -183,12 +196,44 @@ def _files_in(
             # A folder may hold anything else, but a ruined recording must not drop out unseen.
             elif not folder or (file.suffix == ".jsonl" and file.stat().st_size):
                 raise _refusal(file)
+            elif file.suffix == ".jsonl":  # Its game may only just have started.
+                empty.append(str(file))
+            elif _PACKED.search(file.name):
+                packed.append(str(file))
+    notes = [f"Empty, and not read: {some_of(empty)}."] if empty else []
+    notes += [f"Compressed, and not read: {some_of(packed)}. Unpack them first."] if packed else []
+    skipped.notes += notes
     if folder and not found and len(skipped.rows) == earlier:
         problem = "the folder holds no recording and no span dump"
         if not recursive and any(map(_is_subfolder, path.iterdir())):
             advice = "Name one of them." if recursive is None else "--recursive reads them too."
             problem += f", but it has subfolders. {advice}"
+        if notes:
+            problem = " ".join([f"{problem.removesuffix('.')}.", *notes])
         raise InvalidInputError(problem, str(path))
+
+
+def _glance_below(folder: Path) -> Iterator[Path]:
+    """Some of the paths in a folder's subfolders, the nearest first. A huge tree is not walked."""
+    waiting, left = deque[Path](), _GLANCE_ALL
+    with suppress(OSError), os.scandir(folder) as inside:
+        waiting += sorted(Path(it) for it in inside if it.is_dir() and it.name[0] != ".")
+    while waiting and left > 0:
+        left -= 1
+        with suppress(OSError), os.scandir(waiting.popleft()) as inside:
+            paths = sorted(map(Path, islice(inside, _GLANCE_EACH)))
+            left -= len(paths)
+            yield from paths
+            waiting += filter(_is_subfolder, paths)
+
+
+def _is_unread(path: Path, read: set[Path]) -> bool:
+    """Whether it is the recording of a further game, which that of a rerun is not."""
+    with suppress(OSError, InvalidInputError):
+        if path.suffix == ".jsonl" and _may_be_input(path) and path.resolve() not in read:
+            is_rerun = b'"rerunOf":' in _head(path).partition(b"\n")[0]
+            return not is_rerun and _opener_for(path) is not None
+    return False
 
 
 def _walk(folder: Path, recursive: bool, skipped: Skipped, seen: set[Path]) -> Iterator[Path]:

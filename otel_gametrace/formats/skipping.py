@@ -1,4 +1,4 @@
-"""`--skip-broken`: the recordings that are left out of a result, and why."""
+"""The recordings that are left out of a result, by `--skip-broken` or in a folder, and why."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,8 @@ class Skipped:
         self.allowed = allowed
         # Each has the `file` by which the recording is known, and the `problem`.
         self.rows: list[dict[str, str]] = []
+        # Warnings of what a folder holds and was not read. They fail nothing.
+        self.notes: list[str] = []
 
     def add(self, name: str, error: InvalidInputError) -> None:
         if not self.allowed:
@@ -49,16 +51,18 @@ class Skipped:
         return kept
 
     def warnings(self) -> list[str]:
-        return [
+        return list(dict.fromkeys(self.notes)) + [
             f"Left out {problem}" if problem.startswith(file) else f"Left out {file}: {problem}"
             for file, problem in map(dict.values, self.rows)
         ]
 
     def noted_in(self, report: dict[str, Any]) -> dict[str, Any]:
         """The report with the key `skipped`. One that lacks a recording has not passed."""
+        if warnings := self.warnings():
+            report = report | {"warnings": warnings + report["warnings"]}
         if not self.allowed:
             return report
-        report = report | {"skipped": self.rows, "warnings": self.warnings() + report["warnings"]}
+        report = report | {"skipped": self.rows}
         if self.rows and "passed" in report:
             report["passed"] = False
         if self.rows and "problems" in report:

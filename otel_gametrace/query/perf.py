@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 from otel_gametrace.formats import Source
 from otel_gametrace.journal import kinds
 from otel_gametrace.journal.entry import Entry, details_picker
+from otel_gametrace.query.overlap import Origin, origin_of, overlap_warnings
 from otel_gametrace.query.reading import Result, read_runs
 from otel_gametrace.results import Row
 from otel_gametrace.runs import facts
@@ -20,7 +21,7 @@ from otel_gametrace.runs.facts import COREAI, OPENGAMEAGENT, Details
 from otel_gametrace.runs.figures import NO_WRITES, Latency, ModelUse, RunFigures, ToolUse, Writes
 from otel_gametrace.runs.model import Run, identity_of
 from otel_gametrace.runs.numbers import distribution, order_of, total
-from otel_gametrace.runs.prices import Prices, priced_by
+from otel_gametrace.runs.prices import Prices, priced_by, why_unpriced
 from otel_gametrace.runs.totals import RunReader, Totals, Watcher
 
 _Item = TypeVar("_Item")
@@ -40,6 +41,7 @@ class Performance(Result, Watcher):
     def __init__(self, prices: Prices | None = None) -> None:
         super().__init__([self], prices)
         self.priced_by = priced_by(prices)
+        self.origins: list[Origin] = []
         self.runs: list[RunFigures] = []
         # Stand-ins for runs, around the calls that were made outside any.
         self.outside: list[RunFigures] = []
@@ -71,6 +73,7 @@ class Performance(Result, Watcher):
         """Add another recording. Returns this one, as `functools.reduce` wants."""
         self.extend(other)
         self.warnings += other.warnings
+        self.origins += other.origins
         return self
 
     def to_json(self) -> Row:
@@ -97,13 +100,19 @@ class Performance(Result, Watcher):
             "models": _by_model(everything),
             **_samples_json(self.samples),
             **self.priced_by,
-            "warnings": [*sorted(set(self.warnings)), *_warnings(runs, self.outside, self.totals)],
+            "warnings": [
+                *sorted(set(self.warnings)),
+                *overlap_warnings(self.origins),
+                *_warnings(runs, self.outside, self.totals),
+            ],
         }
 
 
 def perf_source(source: Source, prices: Prices | None = None, workers: int = 1) -> Performance:
     """With more `workers`, a large recording is read in chunks, side by side."""
-    return read_runs(source, partial(Performance, prices), workers).conclude(source)
+    performance = read_runs(source, partial(Performance, prices), workers).conclude(source)
+    performance.origins = [origin_of(source)]
+    return performance
 
 
 def _ordered(runs: list[RunFigures]) -> list[RunFigures]:
@@ -424,11 +433,12 @@ def _warnings(
     unpriced = [
         call for call in calls if call.cost is None and (call.input_tokens or call.output_tokens)
     ]
-    if unpriced:
-        models = sorted({call.model or "unknown" for call in unpriced})
+    yield from why_unpriced(totals.models_elsewhere)
+    if others := Counter(call.model or "unknown" for call in unpriced) - totals.models_elsewhere:
+        models = sorted(others)
         named = ", ".join(models[:_MODELS_NAMED]) + (", ..." if models[_MODELS_NAMED:] else "")
         cached = any(call.cache_read_tokens or call.cache_write_tokens for call in unpriced)
         yield (
-            f"Model calls with tokens but no cost: {len(unpriced)}. Give --prices a price for "
+            f"Model calls with tokens but no cost: {others.total()}. Give --prices a price for "
             f"{named}{', cached tokens included' if cached else ''}."
         )

@@ -12,13 +12,14 @@ from otel_gametrace.models import dialogue
 from otel_gametrace.models.messages import Message
 from otel_gametrace.models.prompts import Conversations, without_blobs
 from otel_gametrace.otlp.anyvalue import valid_text
+from otel_gametrace.query.overlap import origin_of
 from otel_gametrace.query.reading import finished_work
 from otel_gametrace.results import Row
 from otel_gametrace.runs.assembler import Assembler
 from otel_gametrace.runs.facts import Details
 from otel_gametrace.runs.figures import ModelUse, RunFigures
 from otel_gametrace.runs.model import ModelCall, Part, Run, Score, WorldChange
-from otel_gametrace.runs.prices import Prices
+from otel_gametrace.runs.prices import Prices, why_unpriced
 from otel_gametrace.runs.totals import Watcher
 
 TOKENS = (
@@ -39,6 +40,7 @@ class RowReader(Watcher):
         # The ids of a score's run, which its entry may lack.
         self._ids_of_scores: dict[int, Row] = {}
         self._warnings: set[str] = set()
+        self._models_elsewhere: set[str] = set()
 
     def read(self, prices: Prices | None) -> list[str]:
         """Returns the warnings."""
@@ -46,6 +48,9 @@ class RowReader(Watcher):
             if isinstance(work, WorldChange):
                 labels = self._labels_of_changes.pop(work)
                 self._add_part("mutations", work, labels, _mutation_columns(work))
+            elif prices is not None and ("runs" in self._tables or "calls" in self._tables):
+                self._models_elsewhere.update(prices.models_elsewhere(work[0].model_calls))
+        self._warnings.update(why_unpriced(self._models_elsewhere))
         return self._source.integrity.warnings + sorted(self._warnings)
 
     def begin(self, assembler: Assembler) -> None:
@@ -112,6 +117,7 @@ class RowReader(Watcher):
             shared = {
                 "recording_id": self._source.integrity.recording_id,
                 "file": self._source.name,
+                "rerun_of": origin_of(self._source).rerun_of,
                 "session_id": first.session_id,
                 "actor_id": first.actor_id,
                 "input_id": first.input_id,

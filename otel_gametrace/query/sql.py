@@ -15,7 +15,9 @@ from otel_gametrace.errors import GameTraceError, InvalidInputError
 from otel_gametrace.formats import Source
 from otel_gametrace.formats.inputs import holds_recordings, matches_of
 from otel_gametrace.query.many import Workers
+from otel_gametrace.query.overlap import Origin, overlap_warnings
 from otel_gametrace.runs.prices import Prices
+from otel_gametrace.text import some_of
 
 try:
     import duckdb
@@ -29,22 +31,27 @@ except ImportError as error:
 _ALLOWED = re.compile("(CREATE )*(SELECT|MULTI)")
 _UNKNOWN_TOKENS = "input_tokens is null or output_tokens is null"
 _SUMS = "SQL's sums leave them out."
-# For each table: which rows are meant, and when such a row lacks something.
+_NO_CONTENT = "stand for content that was not captured, or is gone."
+# For each table: a part of the names of the columns that may mislead, which rows are meant, and
+# when such a row lacks something.
 _GAPS = {
     "runs": [
-        ("true", "cost is null", f"runs have an unknown cost. {_SUMS}"),
-        ("true", "total_tokens is null", f"runs have unknown tokens. {_SUMS}"),
+        ("cost", "true", "cost is null", f"runs have an unknown cost. {_SUMS}"),
+        ("tokens", "true", "total_tokens is null", f"runs have unknown tokens. {_SUMS}"),
     ],
     "calls": [
-        ("kind = 'model'", "cost is null", f"model calls have no known cost. {_SUMS}"),
-        ("kind = 'model'", _UNKNOWN_TOKENS, f"model calls have no known tokens. {_SUMS}"),
+        ("cost", "kind = 'model'", "cost is null", f"model calls have no known cost. {_SUMS}"),
+        ("tokens", "kind = 'model'", _UNKNOWN_TOKENS, f"model calls have no known tokens. {_SUMS}"),
     ],
-    "mutations": [("true", "payload is null", "mutations have no recorded payload.")],
-    "scores": [("true", "value is null", f"scores have no usable value. {_SUMS}")],
-    "messages": [
-        ("true", "parts is null", "messages stand for content that was not captured, or is gone.")
-    ],
+    "mutations": [("payload", "true", "payload is null", "mutations have no recorded payload.")],
+    "scores": [("value", "true", "value is null", f"scores have no usable value. {_SUMS}")],
+    "messages": [("", "true", "parts is null", f"messages {_NO_CONTENT}")],
 }
+# The groups are the ways to name a label. Text and comments are matched only to pass over them.
+_LABEL = re.compile(
+    r"""'[^']*'|--.*|\blabels(?:\.(\w+)\b(?!\()|\."([^"]+)"|\s*(?:\[|->>?)\s*'([^'$]+)'(?!'))""",
+    re.IGNORECASE,
+)
 
 
 class Answer(NamedTuple):
@@ -53,6 +60,8 @@ class Answer(NamedTuple):
     columns: list[str]
     rows: Iterator[list[Any]]
     warnings: list[str]
+    # Whether a broken recording was left out, now or when a folder of tables was made.
+    is_partial: bool
 
 
 @contextmanager
@@ -66,23 +75,30 @@ def answering(
     """`open_sources` is given those of the `paths` that are no folder of tables."""
     folders, others, warnings = _sorted_out(paths)
     if folders and prices is not None:
-        problem = "these tables have their costs already. Give --prices to `gametrace convert`."
+        problem = "--prices cannot change tables that are made. Give it to `gametrace convert`."
         raise InvalidInputError(problem, str(folders[0].path))
     with TemporaryDirectory(prefix="gametrace-") as scratch, _connect(scratch) as connection:
         try:
             used = _tables_in(sql, scratch)
             for folder in folders:
                 _require(used, folder)
+            stored = [folder.path for folder in folders]
             if others or not folders:
                 sources = open_sources(others)
                 folders.append(write_tables(sources, Path(scratch), prices, workers, used))
             warnings += [warning for folder in folders for warning in folder.warnings]
             _create_views(connection, used, folders)
-            warnings += _gaps(connection, used)
+            if len(folders) > 1:
+                warnings += overlap_warnings(_origins(connection, used, folders, stored))
+            warnings += _gaps(connection, used, sql)
             result = connection.sql(sql)
             if result is None:
                 raise InvalidInputError("the SQL gives no rows; end it with a SELECT")
-            yield Answer(_distinct(result.columns), _rows(result), warnings)
+            if not any("labels" in folder.missing_columns for folder in folders):
+                warnings += _absent_labels(connection, used, sql)
+            is_partial = any(folder.is_partial for folder in folders)
+            warnings = list(dict.fromkeys(warnings))
+            yield Answer(_distinct(result.columns), _rows(result), warnings, is_partial)
         except duckdb.Error as error:
             raise InvalidInputError(_explained(error, sql, folders)) from None
 
@@ -159,24 +175,75 @@ def _create_views(
     connection: duckdb.DuckDBPyConnection, used: list[str], folders: list[Folder]
 ) -> None:
     """A table that is not used is there without rows, so that SHOW TABLES lists it."""
-    has_labels = all(folder.has_labels for folder in folders)
+    missing = {column for folder in folders for column in folder.missing_columns}
     for name, schema in SCHEMAS.items():
         if name not in used:
             connection.register(name, schema.empty_table())
             continue
-        files = [glob.escape(str(folder.files[name].absolute())) for folder in folders]
-        columns = [f'"{each}"' for each in schema.names if has_labels or each != "labels"]
-        table = connection.read_parquet(files, hive_partitioning=False, union_by_name=True)
-        table.select(", ".join(columns)).create_view(name)
+        columns = [f'"{each}"' for each in schema.names if each not in missing]
+        files = [folder.files[name] for folder in folders]
+        _read(connection, files).select(", ".join(columns)).create_view(name)
 
 
-def _gaps(connection: duckdb.DuckDBPyConnection, used: list[str]) -> Iterator[str]:
+def _read(connection: duckdb.DuckDBPyConnection, files: list[Path]) -> duckdb.DuckDBPyRelation:
+    names = [glob.escape(str(file.absolute())) for file in files]
+    return connection.read_parquet(names, hive_partitioning=False, union_by_name=True)
+
+
+def _origins(
+    connection: duckdb.DuckDBPyConnection,
+    used: list[str],
+    folders: list[Folder],
+    stored: list[Path],
+) -> list[Origin]:
+    """The recordings that have rows. Those in a `stored` folder are named with it."""
+    origins = set()
+    for folder in folders if used else ():
+        rerun_of = "null" if "rerun_of" in folder.missing_columns else "rerun_of"
+        place = f" in {folder.path}" if folder.path in stored else ""
+        rows = _read(connection, [folder.files[name] for name in used])
+        for file, *ids in rows.select(f"file, recording_id, {rerun_of}").distinct().fetchall():
+            origins.add(Origin(f"{file}{place}", *ids))
+    return list(origins)
+
+
+def _gaps(connection: duckdb.DuckDBPyConnection, used: list[str], sql: str) -> Iterator[str]:
+    mentioned = _mentioned(connection, sql)
     for name in used:
-        for meant, lacking, remark in _GAPS.get(name, ()):
+        for column, meant, lacking, remark in _GAPS.get(name, ()):
+            if mentioned is not None and column not in mentioned:
+                continue
             counting = f"select count(*) filter ({lacking}), count(*) from {name} where {meant}"
             ((count, total),) = connection.execute(counting).fetchall()
             if count:
                 yield f"{count:,} of {total:,} {remark}"
+
+
+def _mentioned(connection: duckdb.DuckDBPyConnection, sql: str) -> str | None:
+    """Text with the name of each column that the SQL may use, or None if it may use any.
+
+    The plan has the columns that are read without being named. But it lacks those that DuckDB
+    answers from a file's statistics, which SQL can reach by a pattern or by their position.
+    """
+    if re.search(r"columns|pivot|summarize|query|#", sql, re.I):
+        return None
+    try:
+        ((_, plan),) = connection.execute(f"explain (format json) {sql}").fetchall()
+    except duckdb.Error:
+        return None
+    return f"{sql} {plan}".lower()
+
+
+def _absent_labels(
+    connection: duckdb.DuckDBPyConnection, used: list[str], sql: str
+) -> Iterator[str]:
+    named = {"".join(groups) for groups in _LABEL.findall(sql)} - {""}
+    if named and used:
+        keys = (f"select distinct unnest(map_keys(labels)) from {name}" for name in used)
+        known = {key for (key,) in connection.execute(" union ".join(keys)).fetchall()}
+        there = f" The labels are {some_of(sorted(known))}." if known else ""
+        for label in sorted(named - known):
+            yield f"No row has the label '{label}', so it is null.{there}"
 
 
 def _distinct(columns: list[str]) -> list[str]:
@@ -207,9 +274,11 @@ def _rows(result: duckdb.DuckDBPyRelation) -> Iterator[list[Any]]:
 
 def _explained(error: duckdb.Error, sql: str, folders: list[Folder]) -> str:
     said = " ".join(re.split(r"\n+LINE \d+:", str(error))[0].split())
-    old = [str(folder.path) for folder in folders if not folder.has_labels]
-    if old and "labels" in said.partition("Candidate")[0].lower():
-        return f"{old[0]}: these tables were written without labels. Convert the recordings again."
+    for folder in folders:
+        for column in sorted(folder.missing_columns):
+            if column in said.partition("Candidate")[0].lower():
+                problem = f"these tables were written without {column}"
+                return f"{folder.path}: {problem}. Convert the recordings again."
     if "extension" in said:  # Its own advice is to install one.
         return f"{said.partition('Please try')[0].strip(' .')}. `query` loads no extensions."
     is_about_names = isinstance(error, duckdb.BinderException | duckdb.CatalogException)

@@ -18,10 +18,11 @@ from msgspec import Struct
 from otel_gametrace.formats import Source
 from otel_gametrace.journal import kinds
 from otel_gametrace.journal.entry import Entry, details_picker
+from otel_gametrace.query.overlap import Origin, origin_of, rerun_warnings
 from otel_gametrace.query.reading import Result, read_runs
 from otel_gametrace.runs import facts, numbers
 from otel_gametrace.runs.model import Run
-from otel_gametrace.runs.prices import Prices
+from otel_gametrace.runs.prices import Prices, why_unpriced
 from otel_gametrace.runs.totals import USAGE_KINDS, RunReader, Watcher
 
 # The session, actor and input. With several recordings, also the recording's name and id.
@@ -89,6 +90,7 @@ class Summary(Result):
         self.scored: Counter[str | None] = Counter()
         # The first name under which each recording id was merged.
         self._names: dict[str, str] = {}
+        self._origins: list[Origin] = []
         # Entries outside any run count in the totals alone.
         self._outside: dict[_Key, InputLine] = {}
 
@@ -140,7 +142,7 @@ class Summary(Result):
 
     def conclude(self, source: Source) -> Self:
         super().conclude(source)
-        totals = self.totals
+        totals, self._origins = self.totals, [origin_of(source)]
         doubts = {
             MODEL_CALLS: totals.unread[facts.MODEL_WORK] or totals.unread[facts.UNSEEN_WORK],
             TOOL_CALLS: totals.unread[facts.TOOL_WORK] or self._warn_of_unrecorded_tools(),
@@ -196,6 +198,7 @@ class Summary(Result):
         self._add_counts(other)
         self.unknown |= other.unknown
         self.scored += other.scored
+        self._origins += other._origins
         self._counts_pairs &= other._counts_pairs
         name, recording_id = other.recording
         if recording_id is not None and self._names.setdefault(recording_id, name) != name:
@@ -264,6 +267,8 @@ class Summary(Result):
 
     def _own_warnings(self) -> Iterator[str]:
         totals = self.totals
+        yield from rerun_warnings(self._origins)
+        yield from why_unpriced(totals.models_elsewhere)
         if unfinished := totals.unfinished_runs:
             yield f"Runs that never ended: {unfinished}. They do not count as failed."
         if (lost := self._lost_tool_starts) > 0:

@@ -23,6 +23,7 @@ from otel_gametrace.journal.content_file import PRESENT
 from otel_gametrace.journal.disk import replacing
 from otel_gametrace.otlp.anyvalue import valid_text
 from otel_gametrace.query.many import Workers
+from otel_gametrace.query.overlap import Origin, origin_of, overlap_warnings
 from otel_gametrace.query.rows import TOKENS, RowReader
 from otel_gametrace.results import Row
 from otel_gametrace.runs.prices import Prices, price_notes
@@ -60,10 +61,9 @@ _COLUMNS = {
     "messages": {"kind": _TEXT, "position": _WHOLE}
     | dict.fromkeys(("model", "role", "text", "parts"), _TEXT),
 }
-SCHEMAS = {
-    name: pa.schema(_SHARED | columns | {"labels": pa.map_(_TEXT, _TEXT)})
-    for name, columns in _COLUMNS.items()
-}
+# The first release did not write these.
+_LATER = {"labels": pa.map_(_TEXT, _TEXT), "rerun_of": _TEXT}
+SCHEMAS = {name: pa.schema(_SHARED | columns | _LATER) for name, columns in _COLUMNS.items()}
 
 
 class Folder(NamedTuple):
@@ -71,8 +71,10 @@ class Folder(NamedTuple):
 
     path: Path
     files: dict[str, Path]
-    has_labels: bool
     warnings: list[str]
+    missing_columns: frozenset[str] = frozenset()
+    # Whether `--skip-broken` left a recording out of them.
+    is_partial: bool = False
 
 
 def write_tables(
@@ -84,7 +86,7 @@ def write_tables(
 ) -> Folder:
     workers, files = workers or Workers(), {name: folder / f"{name}.parquet" for name in names}
     files_by_warning: defaultdict[str, list[str]] = defaultdict(list)
-    first_names: dict[str | None, str] = {}
+    origins = []
     digest = hashlib.sha256()
     with ExitStack() as stack:
         scratch = stack.enter_context(TemporaryDirectory(prefix="gametrace-"))
@@ -96,22 +98,24 @@ def write_tables(
         for source, read in workers.stream(work, sources):
             for name, part in read.parts.items():
                 tables[name].take(part)
-            if first_names.setdefault(read.recording_id, source.name) != source.name:
-                read.warnings.append("Another recording here has the same id. Both count.")
+            origins.append(read.origin)
             for warning in read.warnings:
                 files_by_warning[warning].append(source.name)
-            digest.update(f"{read.recording_id} {read.entries}".encode(errors="replace"))
+            digest.update(f"{read.origin.recording_id} {read.entries}".encode(errors="replace"))
         warnings = [
             *workers.skipped.warnings(),
+            *overlap_warnings(origins),
             *(
                 text if names[0] in text else f"{some_of(names)}: {text}"
                 for text, names in files_by_warning.items()
             ),
             *price_notes(prices),
         ]
+        is_partial = bool(workers.skipped.rows)
+        about = {"recordings": digest.hexdigest(), "warnings": warnings, "partial": is_partial}
         for table in tables.values():
-            table.about = {"recordings": digest.hexdigest(), "warnings": warnings}
-    return Folder(folder, files, True, warnings)
+            table.about = about
+    return Folder(folder, files, warnings, is_partial=is_partial)
 
 
 def open_folder(path: Path) -> Folder | None:
@@ -132,13 +136,14 @@ def open_folder(path: Path) -> Folder | None:
             if types.get(column) != wanted:
                 problem = f"this is no table of `gametrace convert`: it has no {wanted} {column}"
                 raise InvalidInputError(problem, str(file))
-        found.add((about, "labels" in types))
+        found.add((about, frozenset(_LATER.keys() - types.keys())))
     if len(found) > 1:
         problem = "these tables were not written together. Convert the recordings again."
         raise InvalidInputError(problem, str(path))
-    ((about, has_labels),) = found
-    warnings = json.loads(about)["warnings"] if about else []
-    return Folder(path, files, has_labels, [f"When {path} was made: {it}" for it in warnings])
+    ((about, missing),) = found
+    said = json.loads(about or "{}")
+    warnings = [f"When {path} was made: {it}" for it in said.get("warnings", ())]
+    return Folder(path, files, warnings, missing, said.get("partial", False))
 
 
 class _Read(NamedTuple):
@@ -146,7 +151,7 @@ class _Read(NamedTuple):
 
     parts: dict[str, Path | bytes]
     warnings: list[str]
-    recording_id: str | None
+    origin: Origin
     entries: int
 
 
@@ -166,7 +171,7 @@ def _read(
     }
     if source.options.without_erasable and source.integrity.content[PRESENT]:
         warnings.append("The tables have no erasable content. That stays in the .content files.")
-    return _Read(written, warnings, source.integrity.recording_id, source.integrity.entries)
+    return _Read(written, warnings, origin_of(source), source.integrity.entries)
 
 
 class _Part:

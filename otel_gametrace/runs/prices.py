@@ -1,7 +1,7 @@
 """Price lists, for model calls that were recorded with tokens but without a cost."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +12,7 @@ from otel_gametrace.errors import InvalidInputError
 from otel_gametrace.journal.documents import load_json_file
 from otel_gametrace.runs import facts, public_prices
 from otel_gametrace.runs.model import ModelCall
+from otel_gametrace.text import some_of
 
 _EXAMPLE = '{"gpt-5": {"input": 1.25, "output": 10, "cacheRead": 0.125}}'
 
@@ -61,6 +62,13 @@ class Prices(Struct, frozen=True):
                 cost += tokens * rate
         return cost / 1_000_000
 
+    def models_elsewhere(self, calls: list[ModelCall]) -> Iterator[str]:
+        """The model of each call that has tokens, but for its host's sake no public price."""
+        for call in filter(public_prices.went_elsewhere, calls if self.public else ()):
+            usage = call.usage
+            if usage.cost is None and (usage.input_tokens or usage.output_tokens):
+                yield call.model or "unknown"
+
     def _price_of(self, call: ModelCall) -> Price | None:
         """The model that answered, or else the one asked for, unless the call went to another."""
         names = [call.model]
@@ -81,6 +89,17 @@ def price_notes(prices: Prices | None) -> list[str]:
     """The same as a warning, for a result that has no place for it."""
     note = "Calls without a recorded cost were priced by {}, in US dollars."
     return list(map(note.format, priced_by(prices).values()))
+
+
+def why_unpriced(models_elsewhere: Collection[str]) -> list[str]:
+    """The warning for the `models_elsewhere` of some Totals, if there are any."""
+    if not models_elsewhere:
+        return []
+    return [
+        f"Calls to {some_of(sorted(models_elsewhere))} went to a host other than the provider's, "
+        "such as a local server or a proxy, so public prices do not apply and their cost is "
+        "unknown. Give --prices a file with your own rates."
+    ]
 
 
 def load_prices(prices: str | os.PathLike[str] | Mapping[str, object]) -> Prices:

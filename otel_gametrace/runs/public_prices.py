@@ -37,12 +37,17 @@ def version() -> str:
     return genai_prices.__version__
 
 
+def went_elsewhere(call: ModelCall) -> bool:
+    """Whether the call went to a host that is not its provider's, whose prices may be any."""
+    return (call.closed or {}).get("otherHost") is True
+
+
 def cost_of(call: ModelCall, written_for_an_hour: int, wanted_version: str) -> float | None:
     """At the prices of the call's own time. Only the model that answered is looked up."""
     if version() != wanted_version:
         raise GameTraceError(f"a worker has genai-prices {version()}; install {wanted_version}")
     found = _find(call.provider, call.model) if call.provider and call.model else None
-    if found is None or (call.closed or {}).get("otherHost") is True:
+    if found is None or went_elsewhere(call):
         return None
     from genai_prices import Usage
 

@@ -56,6 +56,8 @@ class Totals(Struct):
     known_tokens: int = 0
     runs_without_tokens: int = 0
     runs_without_cost: int = 0
+    # The calls that got no public price because of their host, by their model.
+    models_elsewhere: Counter[str] = field(default_factory=Counter)
     # The total as it is reported; see `RunFigures.stated`.
     stated_tokens: int | None = 0
     # Each cost that is known, after the run's identity and start, by which the costs are sorted.
@@ -292,6 +294,8 @@ class RunReader:
         figures = self._figures(run, self._prices)
         if figures.input_id is not None or figures.calls or run.tool_calls or figures.unread:
             self.totals.add(figures)
+            if self._prices is not None and figures.cost is None:
+                self.totals.models_elsewhere.update(self._prices.models_elsewhere(run.model_calls))
             for watcher in self._watchers:
                 watcher.run(run, figures)
         for change in run.changes:

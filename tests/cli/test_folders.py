@@ -1,5 +1,6 @@
 """A day of recordings: subfolders, and the few files among many that cannot be read."""
 
+import gzip
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import pytest
 
 import otel_gametrace as gt
 from benchmarks.recordings import write_opengameagent
+from otel_gametrace.formats import inputs
 from tests.support.records import rechained, record_sales
 
 
@@ -41,6 +43,34 @@ def test_subfolders_are_read_only_on_request(day, gametrace):
     assert len(gt.verify(day, recursive=True)["recordings"]) == 3
     assert len(gt.show(day, recursive=True)["runs"]) == 6
     assert gt.evaluate(day, {"minimumRuns": 6}, recursive=True)["passed"]
+
+
+@pytest.mark.parametrize("command", ["verify", "summarize", "perf", "show", "verify --skip-broken"])
+def test_what_a_folder_holds_and_was_not_read_is_warned_of(command, day, gametrace):
+    (day / "new.jsonl").touch()
+    (day / "old.jsonl.gz").write_bytes(gzip.compress((day / "eu/b.jsonl").read_bytes()))
+    (day / "textures.zip").write_bytes(b"PK\x03\x04")
+    result = gametrace(*command.split(), day)
+    empty, packed, below = result.json["warnings"][:3]
+    assert (result.code, empty) == (0, f"Empty, and not read: {day / 'new.jsonl'}.")
+    assert packed == f"Compressed, and not read: {day / 'old.jsonl.gz'}. Unpack them first."
+    assert f"{day / 'eu/b.jsonl'}. --recursive" in below
+    assert all(each in result.err for each in (empty, packed, below))
+
+
+def test_a_folder_with_nothing_readable_says_what_it_holds(tmp_path, gametrace):
+    (tmp_path / "old.jsonl.1.gz").write_bytes(gzip.compress(b"{}"))
+    result = gametrace("summarize", tmp_path)
+    assert (result.code, "old.jsonl.1.gz. Unpack" in result.err) == (1, True)
+
+
+def test_only_subfolders_with_further_games_are_warned_of(day, monkeypatch):
+    assert gt.summarize(day, recursive=True)["warnings"] == []
+    assert gt.summarize([day, day / "eu", day / "us/west"])["warnings"] == []
+    (day / "eu/b.jsonl").write_text('{"not": "a recording"}')
+    assert "c.jsonl. --recursive" in gt.summarize(day)["warnings"][0]
+    monkeypatch.setattr(inputs, "_GLANCE_ALL", 1)
+    assert gt.summarize(day)["warnings"] == []
 
 
 def test_a_folder_of_subfolders_names_the_option_if_there_is_one(day, gametrace):

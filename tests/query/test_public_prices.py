@@ -90,7 +90,7 @@ def test_only_the_model_that_answered_counts_and_a_recorded_cost_stays(cost):
 
 
 @pytest.mark.parametrize(("host", "is_priced"), [("api.openai.com", True), ("localhost", False)])
-def test_a_span_that_names_its_server(host, is_priced, tmp_path):
+def test_a_span_that_names_its_server(host, is_priced, gametrace, tmp_path):
     provider = TracerProvider()
     provider.add_span_processor(gt.GameTraceSpanProcessor(path := tmp_path / "s.jsonl"))
     said = {"operation.name": "chat", "provider.name": "openai", "request.model": "gpt-5"}
@@ -99,6 +99,14 @@ def test_a_span_that_names_its_server(host, is_priced, tmp_path):
     provider.get_tracer("game").start_span("chat", attributes=attributes).end()
     provider.shutdown()
     assert gt.perf(path, prices="public")["costKnown"] is is_priced
+    spec = tmp_path / "spec.json"
+    spec.write_text('{"maximumTotalCost": 1}')
+    for command in (["perf"], ["evaluate", "--spec", spec], ["query", "select cost from calls"]):
+        said = gametrace(*command, path, "--prices", "public").err
+        assert ("Calls to gpt-5 went to a host other than" in said) is not is_priced
+        assert "a price for gpt-5" not in said
+    said = gametrace("perf", path).err
+    assert ("a price for gpt-5" in said, "host" in said) == (True, False)
 
 
 def test_a_local_server_that_answers_under_a_hosted_name(gametrace, tmp_path):

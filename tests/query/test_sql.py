@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 MINUTE = 60 * 10**9
 # The player, the prompt, the minutes from the first turn to the last, and whether the game was won.
-GAMES = [("ann", "old", 30, False), ("ann", "new", 90, True), ("bob", "new", 15, False)]
+GAMES = [("ann", "old", 6, False), ("ann", "new", 18, True), ("bob", "new", 3, False)]
 TURNS = [("A sword?", "Here is a sword."), ("A discount?", "Never, fool."), ("Bye", "Farewell.")]
 
 
@@ -71,14 +71,36 @@ def ask(sql, paths, **options):
     return [tuple(row.values()) for row in gt.sql(sql, paths, **options)]
 
 
+def questions():
+    page = (ROOT / "docs/query.md").read_text(encoding="utf-8")
+    return re.findall(r'gametrace query "\n(.*?)"', page, re.S)
+
+
+def test_a_player_hour_has_no_time_between_launches_and_none_twice(tmp_path, monkeypatch):
+    now = [1_780_000_000 * 10**9]
+    monkeypatch.setattr("time.time_ns", lambda: now[0])
+    for _ in range(2):  # Each launch is half an hour of play, and costs a dollar.
+        with gt.record(tmp_path / "s.jsonl", mode="append", labels={"player": "ann"}) as recorder:
+            with recorder.run(session="save", actor="guard"):
+                now[0] += 5 * MINUTE
+                with recorder.run(session="save", actor="cook"):
+                    now[0] += MINUTE
+                now[0] += 19 * MINUTE
+            now[0] += 4 * MINUTE
+            with recorder.run(session="save", actor="smith") as run, run.model_call() as call:
+                call.usage(input_tokens=1, output_tokens=1, cost=1)
+                now[0] += MINUTE
+        now[0] += 20 * 60 * MINUTE
+    hour, cost = pytest.approx(1, abs=0.001), pytest.approx(2, abs=0.002)
+    assert ask(questions()[0], tmp_path) == [("ann", hour, cost, 0)]
+
+
 @pytest.mark.parametrize("where", ["day", "converted"])
 def test_the_manuals_five_questions(where, request):
-    page = (ROOT / "docs/query.md").read_text(encoding="utf-8")
-    questions = re.findall(r'gametrace query "\n(.*?)"', page, re.S)
     cost, prompts, tools, said, quests = (
-        ask(it, request.getfixturevalue(where)) for it in questions
+        ask(it, request.getfixturevalue(where)) for it in questions()
     )
-    assert cost == [("ann", 2, pytest.approx(0.06), 0), ("bob", 0.25, pytest.approx(0.24), 0)]
+    assert cost == [("ann", 0.4, pytest.approx(0.3), 0), ("bob", 0.05, pytest.approx(1.2), 0)]
     assert prompts == [
         *(("insult", "new", 0, 6), ("insult", "old", pytest.approx(1 / 3), 3)),
         *(("won", "new", 0.5, 2), ("won", "old", 0, 1)),
@@ -140,7 +162,10 @@ def test_what_is_unknown_is_null_and_is_warned_of(gametrace, tmp_path, day):
     result = gametrace("query", "select sum(cost) as cost from calls", path)
     assert (result.code, result.json) == (0, [{"cost": None}])
     assert "3 of 3 model calls have no known cost" in result.err
+    assert "tokens" not in result.err
+    result = gametrace("query", "select sum(input_tokens) from calls", path)
     assert "1 of 3 model calls have no known tokens" in result.err
+    assert gametrace("query", "select count(*) from runs, calls, scores", path).err == ""
     assert "3 of 3 runs have an unknown cost" in gametrace("query", "from runs", path).err
     assert "1 of 1 scores" in gametrace("query", "from scores", path).err
     result = gametrace("query", "select distinct text from messages", path)
@@ -149,6 +174,33 @@ def test_what_is_unknown_is_null_and_is_warned_of(gametrace, tmp_path, day):
     assert gametrace("query", "from runs, calls, messages, scores limit 1", day).err == ""
     with pytest.warns(UserWarning, match="no known cost"):
         gt.sql("from calls", path)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select sum(COST) from runs",
+        "select count(*) from runs where cost > 1",
+        "select count(*) from (select distinct * from runs)",
+        "select r::text from runs r",
+        "select max(columns('co.t')) from runs",
+        "select * exclude tick from runs;",
+        "summarize runs",
+    ],
+)
+def test_an_unknown_cost_is_warned_of_however_it_is_used(sql, gametrace, tmp_path):
+    result = gametrace("query", sql, record_sales(tmp_path / "s.jsonl", 2))
+    assert (result.code, "2 of 2 runs have an unknown cost" in result.err) == (0, True)
+
+
+@pytest.mark.parametrize("form", ["labels.{}", "runs.labels['{}']", 'LABELS."{}"', "labels->>'{}'"])
+def test_a_label_that_no_row_has_is_warned_of(form, gametrace, converted):
+    sql = f"select {form}, 'labels.csv' from runs -- labels.old"
+    assert gametrace("query", sql.format("seed"), converted).err == ""
+    warning = (
+        "No row has the label 'sede', so it is null. The labels are player, prompt, seed, turn."
+    )
+    assert gametrace("query", sql.format("sede"), converted).err.strip() == f"warning: {warning}"
 
 
 def test_a_call_outside_any_run_is_warned_of(gametrace, tmp_path):
@@ -188,7 +240,7 @@ def test_a_broken_recording_is_in_no_table(workers, gametrace, tmp_path, monkeyp
     assert (gametrace(*convert).code, list(folder.iterdir())) == (1, [])
     assert gametrace(*convert, "--skip-broken").code == 2
     result = gametrace("query", sql, folder)
-    assert (result.json, f"Left out {bad}" in result.err) == ([{"n": 4}], True)
+    assert (result.code, result.json, f"Left out {bad}" in result.err) == (2, [{"n": 4}], True)
 
 
 def test_erasable_content_can_be_asked_until_it_is_erased(gametrace, tmp_path, monkeypatch):
@@ -220,7 +272,10 @@ def test_the_first_releases_folder(gametrace, day, converted, tmp_path):
     old = tmp_path / "old"
     assert not first_release(tmp_path, "convert", day, "--to", "parquet", "--out", old).returncode
     for table in ("runs", "calls", "mutations"):
-        assert gt.sql(f"from {table}", old) == gt.sql(f"select * exclude labels from {table}", day)
+        shared = f"select * exclude (labels, rerun_of) from {table}"
+        assert gt.sql(f"from {table}", old) == gt.sql(shared, day)
+    assert "written without rerun_of" in gametrace("query", "select rerun_of from runs", old).err
+    assert "Both count" in gametrace("query", "select count(*) from runs", old, converted).err
     assert "no scores.parquet here" in gametrace("query", "from scores", old).err
     for sql in ("select labels.player from runs", "select labels['player'] from runs"):
         for paths in ([old], [converted, old]):
