@@ -1,4 +1,11 @@
-"""`perf`: where a recording's time, tokens and money went, under OpenGameAgent's keys and ours."""
+"""`perf`: where a recording's time, tokens and money went, under OpenGameAgent's keys and ours.
+
+The `PerfResult` type explains the main keys of a run's latency. `queue`, `routing` and the other
+phases before the first request are as the game reported them, and `routingFramework` is routing
+less its model. `timeToFirstTool` and `responseComplete` count from the run's start, and
+`providerTimeToFirstResponse` from the first request. `hostAction` and `durableActionFramework` are
+the game's and the framework's shares of its writes, from their receipts.
+"""
 
 from __future__ import annotations
 

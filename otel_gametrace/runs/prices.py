@@ -1,4 +1,9 @@
-"""Price lists, for model calls that were recorded with tokens but without a cost."""
+"""Price lists, for model calls that were recorded with tokens but without a cost.
+
+A list has no tiers, such as a higher price for long prompts. `input` is for the tokens that were
+not cached, and `output` includes reasoning. Usage that a run booked beside its calls has no model,
+so it needs a recorded cost.
+"""
 
 import os
 from collections.abc import Collection, Iterator, Mapping
