@@ -46,9 +46,9 @@ export async function readTables(names) {
   return names.map((name, at) => {
     const table = tables.get(name) ?? tables.set(name, {}).get(name);
     for (const [key, cells] of texts[at].flatMap((text) => Object.entries(JSON.parse(text)))) {
+      const column = cells.codes ? cells.codes.map((code) => cells.values[code]) : cells;
       table[key] ??= [];
-      for (const cell of cells.codes ?? cells)
-        table[key].push(cells.codes ? cells.values[cell] : cell);
+      table[key].push(...column); // A block has few enough rows for one call.
     }
     return table;
   });

@@ -46,14 +46,15 @@ export async function loadRecording() {
 
 /** A part that `isOpen` is under way in a running game, which is no problem. */
 function takeParts(parts, columns, isOpen) {
-  const keys = Object.keys(columns);
-  const blank = { ...columns, children: null, root: null, lane: null, problems: 0, isOpen };
-  Object.assign(blank, { usage: null, chat: null, hasWords: false });
+  const cells = Object.entries(columns);
+  const links = { children: null, root: null, lane: null, usage: null, chat: null };
+  // An object that is made in one piece is several times quicker to copy.
+  const blank = { ...columns, ...links, problems: 0, isOpen, hasWords: false };
   columns.id?.forEach((id, row) => {
     while (parts.length <= id) parts.push(null);
     parts[id] ??= { ...blank };
     const part = Object.assign(parts[id], { children: [], problems: 0, isOpen });
-    for (const key of keys) part[key] = columns[key][row];
+    for (const [key, column] of cells) part[key] = column[row];
     if (isOpen) Object.assign(part, { status: "unfinished", note: "under way" });
   });
 }

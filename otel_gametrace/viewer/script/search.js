@@ -69,13 +69,33 @@ export async function searchEntries(words, goOn) {
     parts: new Set(),
   }));
   if (!searches.length) return null;
+  // The longest term is likely the rarest. The others matter only in the runs that hold it.
+  const [first, ...others] = searches.sort((a, b) => b.term.length - a.term.length);
+  const passes = others.length ? 2 : 1;
+  await searchAmong(
+    [first],
+    () => true,
+    (share) => goOn(share / passes),
+  );
+  if (others.length && first.found.includes(1)) {
+    const roots = rootsOf(first);
+    const matters = (entry) => {
+      const root = partOf(entry)?.root;
+      return root ? roots.has(root) : first.found[entry];
+    };
+    await searchAmong(others, matters, (share) => goOn((1 + share) / passes));
+  }
+  return combined(searches);
+}
+
+async function searchAmong(searches, matters, goOn) {
   for (const search of searches) searchNames(search);
   await eachLine(recording.lines, searches, goOn, (line, entry, likely) => {
+    if (!matters(entry)) return;
     const values = folded(valuesIn(withoutRepeats(line)));
     for (const search of likely) if (values.includes(search.term)) flag(search, entry);
   });
   await eachLine(recording.chats, searches, () => goOn(0.99), searchChat);
-  return combined(searches);
 }
 
 function flag({ found, parts }, entry) {
@@ -115,8 +135,11 @@ function searchChat(json, _, searches) {
   }
 }
 
+function rootsOf({ parts }) {
+  return new Set([...parts].map((part) => part?.root));
+}
+
 function combined(searches) {
-  const rootsOf = ({ parts }) => new Set([...parts].map((part) => part?.root));
   const roots = searches.map(rootsOf);
   return searches[0].found.map((_, entry) => {
     const root = partOf(entry)?.root;
