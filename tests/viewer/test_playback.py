@@ -25,7 +25,7 @@ def test_the_top_has_the_verdict_totals_and_warnings(opened, village):
     expect(page.locator("#totals > div")).to_have_text(
         [
             "Runs41 failed1 unfinished",
-            "Actors4",
+            "Actors3",
             "Model calls1",
             "Tool calls41 failed1 uncertain",
             "Tokens in / out1,200 / 30",
