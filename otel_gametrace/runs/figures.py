@@ -27,7 +27,7 @@ _pick_duration = details_picker("durationMilliseconds")
 _pick_wait = details_picker("waitMilliseconds")
 
 
-class Latency(Struct, gc=False, kw_only=True):
+class Latency(Struct, gc=False):
     """In the order, and under the names, of OpenGameAgent's breakdown."""
 
     queue: float | None = None
@@ -76,7 +76,7 @@ NO_WRITES = Writes()
 SUPPRESSED = Writes(1, duplicates=1)
 
 
-class ToolUse(Struct, gc=False, kw_only=True):
+class ToolUse(Struct, gc=False):
     """The figures of a tool call whose end was recorded."""
 
     tool: str
@@ -433,7 +433,8 @@ def beside_calls(
 
 
 def _gap(start_ns: int, end_ns: int) -> float:
-    return max(0, end_ns // STEP_NS - start_ns // STEP_NS) / STEPS_PER_MILLISECOND
+    steps = end_ns // STEP_NS - start_ns // STEP_NS
+    return steps / STEPS_PER_MILLISECOND if steps > 0 else 0.0
 
 
 def _duration_of(call: Part, run: Run) -> float | None:

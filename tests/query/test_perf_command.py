@@ -5,6 +5,7 @@ import pytest
 import otel_gametrace as gt
 from otel_gametrace.formats import ReadOptions, open_source
 from otel_gametrace.query.perf import perf_source
+from tests.support import timed
 from tests.support.records import record_sales, sell
 
 
@@ -44,3 +45,13 @@ def test_an_altered_record_gives_no_figures(gametrace, tmp_path):
     path.write_bytes(path.read_bytes().replace(b'"outputTokens":30', b'"outputTokens":10'))
     result = gametrace("perf", path)
     assert (result.code, result.out) == (1, "")
+
+
+def test_runs_that_are_equally_slow_are_listed_by_name(gametrace, tmp_path):
+    events = [*timed.run(0, 5, input_id="later"), *timed.run(10, 15, input_id="earlier")]
+    path = timed.write_events(tmp_path / "s.jsonl", events)
+    lines = gametrace("perf", path, "--format", "text").out.splitlines()
+    assert [line.split()[1] for line in lines if line.lstrip().startswith("smith ")][-2:] == [
+        "earlier",
+        "later",
+    ]
