@@ -1,6 +1,7 @@
 """One recording as the rows of six tables. Unknown is None."""
 
 import json
+from bisect import bisect
 from collections.abc import Callable, Collection
 
 from otel_gametrace.content.capture import CONTENT_DELTA, REQUEST_CONTENT
@@ -39,6 +40,8 @@ class RowReader(Watcher):
         self._labels_of_changes: dict[Part, Details] = {}
         # The ids of a score's run, which its entry may lack.
         self._ids_of_scores: dict[int, Row] = {}
+        # The sequence at which each launch after the first began to append.
+        self._resumed_at: list[int] = []
         self._warnings: set[str] = set()
         self._models_elsewhere: set[str] = set()
 
@@ -58,6 +61,8 @@ class RowReader(Watcher):
 
     def entry(self, entry: Entry, owner: Part | None) -> None:
         labels_of = self._assembler.labels_of
+        if entry.kind == kinds.RESUMED:
+            self._resumed_at.append(entry.sequence)
         if type(owner) is WorldChange and not owner.in_run and owner.first is entry:
             self._labels_of_changes[owner] = labels_of(entry)
         if "events" in self._tables and not entry.kind.startswith(kinds.BOOKKEEPING):
@@ -118,6 +123,7 @@ class RowReader(Watcher):
                 "recording_id": self._source.integrity.recording_id,
                 "file": self._source.name,
                 "rerun_of": origin_of(self._source).rerun_of,
+                "launch": 1 + bisect(self._resumed_at, first.sequence),
                 "session_id": first.session_id,
                 "actor_id": first.actor_id,
                 "input_id": first.input_id,

@@ -62,7 +62,7 @@ _COLUMNS = {
     | dict.fromkeys(("model", "role", "text", "parts"), _TEXT),
 }
 # The first release did not write these.
-_LATER = {"labels": pa.map_(_TEXT, _TEXT), "rerun_of": _TEXT}
+_LATER = {"labels": pa.map_(_TEXT, _TEXT), "rerun_of": _TEXT, "launch": _WHOLE}
 SCHEMAS = {name: pa.schema(_SHARED | columns | _LATER) for name, columns in _COLUMNS.items()}
 
 

@@ -76,10 +76,12 @@ def questions():
     return re.findall(r'gametrace query "\n(.*?)"', page, re.S)
 
 
-def test_a_player_hour_has_no_time_between_launches_and_none_twice(tmp_path, monkeypatch):
+def test_a_player_hour_has_no_long_pause_no_time_between_launches_and_none_twice(
+    tmp_path, monkeypatch
+):
     now = [1_780_000_000 * 10**9]
     monkeypatch.setattr("time.time_ns", lambda: now[0])
-    for _ in range(2):  # Each launch is half an hour of play, and costs a dollar.
+    for _ in range(2):  # Each launch is half an hour of play and a long pause, and costs a dollar.
         with gt.record(tmp_path / "s.jsonl", mode="append", labels={"player": "ann"}) as recorder:
             with recorder.run(session="save", actor="guard"):
                 now[0] += 5 * MINUTE
@@ -90,9 +92,13 @@ def test_a_player_hour_has_no_time_between_launches_and_none_twice(tmp_path, mon
             with recorder.run(session="save", actor="smith") as run, run.model_call() as call:
                 call.usage(input_tokens=1, output_tokens=1, cost=1)
                 now[0] += MINUTE
-        now[0] += 20 * 60 * MINUTE
+            now[0] += 60 * MINUTE
+            with recorder.run(session="save", actor="smith"):
+                pass
+        now[0] += 5 * MINUTE
     hour, cost = pytest.approx(1, abs=0.001), pytest.approx(2, abs=0.002)
     assert ask(questions()[0], tmp_path) == [("ann", hour, cost, 0)]
+    assert ask("select launch from calls order by sequence", tmp_path) == [(1,), (2,)]
 
 
 @pytest.mark.parametrize("where", ["day", "converted"])
@@ -272,7 +278,7 @@ def test_the_first_releases_folder(gametrace, day, converted, tmp_path):
     old = tmp_path / "old"
     assert not first_release(tmp_path, "convert", day, "--to", "parquet", "--out", old).returncode
     for table in ("runs", "calls", "mutations"):
-        shared = f"select * exclude (labels, rerun_of) from {table}"
+        shared = f"select * exclude (labels, rerun_of, launch) from {table}"
         assert gt.sql(f"from {table}", old) == gt.sql(shared, day)
     assert "written without rerun_of" in gametrace("query", "select rerun_of from runs", old).err
     assert "Both count" in gametrace("query", "select count(*) from runs", old, converted).err
