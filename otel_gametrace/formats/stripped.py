@@ -27,6 +27,7 @@ from otel_gametrace.otlp import conventions
 from otel_gametrace.otlp.carried import Spool, place_of_piece
 from otel_gametrace.otlp.foreign import items_of
 from otel_gametrace.otlp.separation import separated
+from otel_gametrace.runs.details import without
 from otel_gametrace.runs.facts import Details, section, text
 
 # The keys of a header that do not hold for the copy.
@@ -94,13 +95,13 @@ class StrippedSource(Source):
 
     def _bare_details(self, entry: Entry, details: Details) -> Details:
         if entry.kind in (kinds.OPENED, kinds.RESUMED):
-            return _without(details, *_NOT_OF_THE_COPY) | self._header
+            return without(details, *_NOT_OF_THE_COPY) | self._header
         if entry.kind in SIGNED_KINDS:
-            return _without(details, SIGNATURE)
+            return without(details, SIGNATURE)
         if entry.kind.startswith(kinds.BOOKKEEPING):
             return details
         if entry.kind in kinds.FOREIGN:
-            bare: Details = separated(entry.kind, _without(details, *_POINTERS))[0]
+            bare: Details = separated(entry.kind, without(details, *_POINTERS))[0]
             return self._with_stripped_lines(bare)
         return _bare_event(entry.kind, details)
 
@@ -150,8 +151,4 @@ def _bare_event(kind: str, details: Details) -> Details:
     had_payload = details.get("payload") is not None or content_file.DIGEST in details
     if kind == kinds.INPUT_RECEIVED and "payload" in details and had_payload:
         bare["payloadOmitted"] = True
-    return _without(bare, *_POINTERS, *(key for key, kept in places.items() if not kept))
-
-
-def _without(details: Details, *keys: str) -> Details:
-    return {key: value for key, value in details.items() if key not in keys}
+    return without(bare, *_POINTERS, *(key for key, kept in places.items() if not kept))

@@ -13,6 +13,7 @@ from otel_gametrace.content.capture import REQUEST_CONTENT
 from otel_gametrace.errors import GameTraceError
 from otel_gametrace.journal.values import dump_value
 from otel_gametrace.models.framing import DONE
+from otel_gametrace.runs.details import without
 from otel_gametrace.runs.facts import Details, amount, count, section, text
 
 Ending = Literal["whole", "broken", "left", "failed"]
@@ -150,11 +151,11 @@ def _streamed_again(result: Details, content_type: str) -> list[str]:
 
 
 def _chat_events(result: Details) -> Iterator[Details]:
-    head = _without(result, "choices", "usage")
+    head = without(result, "choices", "usage")
     if head.get("object") == "chat.completion":
         head["object"] = "chat.completion.chunk"
     for index, choice in enumerate(result["choices"]):
-        said: Details = {"index": index} | _without(choice, "message") | {"finish_reason": None}
+        said: Details = {"index": index} | without(choice, "message") | {"finish_reason": None}
         last = {"index": said["index"], "finish_reason": choice["finish_reason"]}
         if "message" in choice:
             said["delta"], last["delta"] = dict(choice["message"]), {}
@@ -173,7 +174,7 @@ def _ollama_events(result: Details) -> Iterator[Details]:
     yield {key: result[key] for key in said if key in result} | {"done": False}
     blank = {"role": "assistant", "content": ""}
     last = {"message": blank} if "message" in result else {"response": ""}
-    yield _without(result, "thinking", "logprobs") | last
+    yield without(result, "thinking", "logprobs") | last
 
 
 # For each type of part in the Responses API: the name of its events, and the key of its text.
@@ -236,10 +237,6 @@ def _anthropic_events(result: Details) -> Iterator[Details]:
         yield {"type": "content_block_stop", "index": index}
     yield {"type": "message_delta", "delta": stop, "usage": result["usage"]}
     yield {"type": "message_stop"}
-
-
-def _without(value: Details, *keys: str) -> Details:
-    return {key: item for key, item in value.items() if key not in keys}
 
 
 def _json(value: object) -> str:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 from otel_gametrace.models.framing import DONE
 from otel_gametrace.models.messages import parsed
 from otel_gametrace.runs.details import known
-from otel_gametrace.runs.facts import Details, amount, count, section
+from otel_gametrace.runs.facts import Details, amount, count, objects_in, section
 
 
 class Facts(NamedTuple):
@@ -74,7 +74,7 @@ class OpenAIChat(Reply):
         for key, value in event.items():
             if value and key != "obfuscation":
                 self.body[key] = value
-        for piece in _objects(pieces):
+        for piece in objects_in(pieces):
             choice = self._choices.setdefault(piece.get("index") or 0, {"finish_reason": None})
             delta = piece.pop("delta", None)
             if type(delta) is dict:
@@ -101,9 +101,9 @@ class OpenAIChat(Reply):
         return result
 
     def facts(self, result: Details) -> Facts:
-        choices, tools = _objects(result.get("choices")), []
+        choices, tools = objects_in(result.get("choices")), []
         for message in (section(choice, "message") for choice in choices):
-            for call in _objects(message.get("tool_calls")):
+            for call in objects_in(message.get("tool_calls")):
                 tools.append((section(call, "function") or section(call, "custom")).get("name"))
             if older := section(message, "function_call"):
                 tools.append(older.get("name"))
@@ -154,7 +154,7 @@ class OpenAIResponses(Reply):
         reason = section(result, "incomplete_details").get("reason") or status
         tools = [
             item.get("name") or item["type"].removesuffix("_call")
-            for item in _objects(result.get("output"))
+            for item in objects_in(result.get("output"))
             if item.get("type") in _CALLS_FOR_THE_GAME
         ]
         tokens = _openai_tokens(usage, "input", "output")
@@ -214,7 +214,7 @@ class Anthropic(Reply):
             ),
             reasoningTokens=section(usage, "output_tokens_details").get("thinking_tokens"),
         )
-        blocks = _objects(result.get("content"))
+        blocks = objects_in(result.get("content"))
         tools = [block.get("name") for block in blocks if block.get("type") == "tool_use"]
         reason = result.get("stop_reason")
         return Facts(result.get("id"), result.get("model"), reason, tokens, tools, _cost(usage))
@@ -231,11 +231,11 @@ class Gemini(Reply):
         if event == DONE:
             return False
         produced = False
-        for piece in _objects(event.pop("candidates", None)):
+        for piece in objects_in(event.pop("candidates", None)):
             empty = {"content": {"role": "model", "parts": []}}
             candidate = self._candidates.setdefault(piece.get("index") or 0, empty)
             parts = candidate["content"]["parts"]
-            for part in _objects(section(piece, "content").get("parts")):
+            for part in objects_in(section(piece, "content").get("parts")):
                 produced = produced or any(it for key, it in part.items() if key != "thought")
                 last = parts[-1] if parts else {}
                 if "text" in part and "text" in last and part.get("thought") == last.get("thought"):
@@ -253,7 +253,7 @@ class Gemini(Reply):
         return {"candidates": _joined(list(self._candidates.values()))} | self.body
 
     def facts(self, result: Details) -> Facts:
-        usage, candidates = section(result, "usageMetadata"), _objects(result.get("candidates"))
+        usage, candidates = section(result, "usageMetadata"), objects_in(result.get("candidates"))
         prompt = _sum(usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount"))
         # Gemini leaves out a count that is 0. The total then shows that nothing is missing.
         said = usage.get("candidatesTokenCount")
@@ -269,7 +269,7 @@ class Gemini(Reply):
         tools = [
             name
             for candidate in candidates
-            for part in _objects(section(candidate, "content").get("parts"))
+            for part in objects_in(section(candidate, "content").get("parts"))
             if (name := section(part, "functionCall").get("name"))
         ]
         reason = candidates[0].get("finishReason") if candidates else None
@@ -297,7 +297,7 @@ class Ollama(Reply):
             outputTokens=result.get("eval_count"),
             cacheReadTokens=result.get("prompt_eval_cached_count"),
         )
-        calls = _objects(section(result, "message").get("tool_calls"))
+        calls = objects_in(section(result, "message").get("tool_calls"))
         tools = [section(call, "function").get("name") for call in calls]
         return Facts(None, result.get("model"), result.get("done_reason"), tokens, tools)
 
@@ -418,7 +418,7 @@ def _add_chunks(target: Details, key: str, piece: object) -> None:
     """Neighbours of one type become one chunk, so that no word or credential stays split."""
     for chunk in _chunks(piece):
         chunks = target[key] = _chunks(target.get(key))
-        kinds = [each.get("type") for each in _objects([*chunks[-1:], chunk])]
+        kinds = [each.get("type") for each in objects_in([*chunks[-1:], chunk])]
         if kinds in (["text", "text"], ["thinking", "thinking"]):
             _extend(chunks[-1], chunk)
         else:
@@ -442,7 +442,7 @@ def _joined(value: Any) -> Any:
 
 def _add_tool_calls(calls: list[Details], pieces: object) -> None:
     """Some servers give no index, or the same one to all calls, so a new id also begins a call."""
-    for piece in _objects(pieces):
+    for piece in objects_in(pieces):
         index, call_id = piece.get("index"), piece.get("id")
         latest = islice(reversed(calls), _MAX_INTERLEAVED_CALLS)
         call = next((each for each in latest if index in (None, each.get("index"))), None)
@@ -481,10 +481,6 @@ def _sum(first: object, *others: object) -> int | None:
     """Unknown without the first count. The others may be missing."""
     total = count(first)
     return None if total is None else total + sum(count(each) or 0 for each in others)
-
-
-def _objects(value: object) -> list[Details]:
-    return [each for each in value if type(each) is dict] if type(value) is list else []
 
 
 def _place(index: object) -> int:

@@ -190,9 +190,9 @@ def add_details(
     # On model calls only: a backend that sums over spans must not count a token twice.
     if convention is MODEL_CALL:
         _add_reply(attributes, details)
-    elif convention is RUN and type(responses := details.get("responses")) is list:
+    elif convention is RUN and (responses := facts.objects_in(details.get("responses"))):
         # OpenGameAgent gives its stop reasons only here, after the calls' spans are final.
-        reasons = [facts.text(each.get("stopReason")) for each in responses if type(each) is dict]
+        reasons = [facts.text(each.get("stopReason")) for each in responses]
         if listed := [span_text(reason) for reason in dict.fromkeys(reasons) if reason]:
             attributes[FINISH_REASONS] = listed[:_MAX_REASONS]
     if content:

@@ -22,7 +22,7 @@ from otel_gametrace.models.messages import output_messages, parsed
 from otel_gametrace.otlp import conventions, dialects
 from otel_gametrace.otlp.anyvalue import to_python
 from otel_gametrace.otlp.foreign_policy import STATUS_MESSAGE, SpanPolicy
-from otel_gametrace.runs.facts import Details
+from otel_gametrace.runs.facts import Details, objects_in
 
 if TYPE_CHECKING:
     from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, Span
@@ -227,7 +227,7 @@ def _asked_for(attributes: Attributes) -> list[str]:
         for message in output_messages([reply] if is_item else reply):
             names += [part["name"] for part in message["parts"] if part["type"] == "tool_call"]
     if calls := attributes.get(_VERCEL_CALLS):
-        names += [call.get("toolName") for call in _objects_in(parsed(calls))]
+        names += [call.get("toolName") for call in objects_in(parsed(calls))]
     return list(dict.fromkeys(name for name in names if type(name) is str))
 
 
@@ -241,13 +241,9 @@ def _is_tool_key(key: str) -> bool:
     return _TOOL_KEY.fullmatch(key) is not None
 
 
-def _objects_in(items: object) -> list[Details]:
-    return [item for item in items if type(item) is dict] if type(items) is list else []
-
-
 def items_of(details: Details, key: str) -> list[Details]:
     """The events or the links of a stored span."""
-    return _objects_in(details[key]) if key in details else []
+    return objects_in(details[key]) if key in details else []
 
 
 def time_of(text: object, entry: Entry) -> int:

@@ -17,6 +17,10 @@ def known(**values: object) -> Details:
     return {key: value for key, value in values.items() if value is not None}
 
 
+def without(details: Details, *keys: str) -> Details:
+    return {key: value for key, value in details.items() if key not in keys}
+
+
 def run_started(
     type: str | None = None,
     payload: object = None,

@@ -81,6 +81,11 @@ def section(details: Details, *path: str) -> Details:
     return details
 
 
+def objects_in(value: object) -> list[Details]:
+    """The items of a list that are objects. Any other value has none."""
+    return [each for each in value if type(each) is dict] if type(value) is list else []
+
+
 def usage_of(details: Details) -> Usage:
     if type(stored := details.get("usage")) is not dict:
         return Usage()

@@ -7,6 +7,8 @@ item without an actor stands for the game's own code outside any run.
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from otel_gametrace.runs.facts import objects_in
+
 ALSO_POSSIBLE = "alsoPossible"
 # Marks a piece of a patch that was too large for a line. The world is whole after the last piece.
 CONTINUES = "continues"
@@ -24,11 +26,9 @@ _TYPES = {
 
 def also_possible(details: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The others who could have made the mutation with these `details`, if there are any."""
-    listed = details.get(ALSO_POSSIBLE)
     return [
         {key: each[key] for key, kind in _TYPES.items() if type(each.get(key)) is kind}
-        for each in (listed if type(listed) is list else ())
-        if type(each) is dict
+        for each in objects_in(details.get(ALSO_POSSIBLE))
     ]
 
 

@@ -26,7 +26,7 @@ from otel_gametrace.otlp import conventions, dialects
 from otel_gametrace.otlp.carried import SpanPool, rebuild
 from otel_gametrace.otlp.dialects import Role
 from otel_gametrace.runs import facts
-from otel_gametrace.runs.details import LONE_CALL
+from otel_gametrace.runs.details import LONE_CALL, without
 from otel_gametrace.runs.facts import Details
 from otel_gametrace.runs.figures import beside_calls
 from otel_gametrace.runs.numbers import total
@@ -297,7 +297,7 @@ def _without_ledger(parent: ParentRun) -> _Edit:
         if "usage" in details:
             tokens, cost = beside_calls(details, parent.tokens, parent.cost)
             details[facts.BESIDE_CALLS] = {"tokens": tokens, "cost": cost}
-        return {key: it for key, it in details.items() if key not in ("usage", "usageByCause")}
+        return without(details, "usage", "usageByCause")
 
     return change
 

@@ -392,8 +392,7 @@ def _amount(value: object) -> float | None:
     if type(value) is str:
         with suppress(ValueError):
             value = float(value)
-    number = facts.number(value)
-    return number if number is not None and 0 <= number < 2**63 else None
+    return facts.amount(value)
 
 
 def _integer(value: object) -> int | None:
