@@ -26,7 +26,13 @@ from msgspec.structs import replace
 
 from otel_gametrace.errors import BrokenChainError, UnrecordableError
 from otel_gametrace.journal import fileset
-from otel_gametrace.journal.disk import delete, open_to_read, sync_file, sync_folder
+from otel_gametrace.journal.disk import (
+    delete,
+    lacks_line_feed,
+    open_to_read,
+    sync_file,
+    sync_folder,
+)
 from otel_gametrace.journal.entry import Entry, is_whole_json
 from otel_gametrace.journal.integrity import Integrity
 from otel_gametrace.journal.lines import MAX_LINE_BYTES
@@ -204,7 +210,7 @@ class ContentWriter:
         self._is_synced = self._is_name_synced = False
         try:
             self._file.truncate(self.size)
-            self._write(b"\n" * _lacks_line_feed(path, self.size) + _header(head, recording_id))
+            self._write(b"\n" * lacks_line_feed(path, self.size) + _header(head, recording_id))
         except BaseException:
             self._file.close()
             raise
@@ -251,12 +257,6 @@ def _end_of_named_lines(path: Path, head: int) -> tuple[int, int]:
         rest = (line.offset for line in lines_in(stream) if line.is_torn or line.sequence > head)
         end = next(rest, None)
         return (path.stat().st_size, 0) if end is None else (end, 1 + sum(1 for _ in rest))
-
-
-def _lacks_line_feed(path: Path, size: int) -> bool:
-    with open_to_read(path) as stream:
-        stream.seek(max(0, size - 1))
-        return stream.read(1) not in (b"", b"\n")
 
 
 def _set_aside(path: Path, move: Callable[[Path, Path], object], what: str) -> None:

@@ -37,6 +37,13 @@ def open_to_read(path: Path, buffering: int = -1) -> BinaryIO:
     return stream
 
 
+def lacks_line_feed(path: Path, size: int) -> bool:
+    """Whether a file of this `size` ends in the middle of a line."""
+    with open_to_read(path) as stream:
+        stream.seek(max(0, size - 1))
+        return stream.read(1) not in (b"", b"\n")
+
+
 def create_private(path: Path) -> BinaryIO:
     """Open a new file that only its owner may read. Raises FileExistsError if the name is taken."""
     if sys.platform == "win32":

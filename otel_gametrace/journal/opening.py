@@ -1,6 +1,5 @@
 """Claims a recording's files for one writer, and finds where its chain goes on."""
 
-import os
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from io import FileIO
@@ -9,7 +8,7 @@ from typing import Literal
 
 from otel_gametrace.errors import InvalidInputError, WriteError
 from otel_gametrace.journal import content_file, fileset, kinds
-from otel_gametrace.journal.disk import delete, lock, open_to_read, sync_file
+from otel_gametrace.journal.disk import delete, lacks_line_feed, lock, sync_file
 from otel_gametrace.journal.entry import Entry
 from otel_gametrace.journal.integrity import Integrity
 from otel_gametrace.journal.reader import JournalReader
@@ -107,7 +106,7 @@ def _resume(paths: dict[int, Path], files: dict[int, FileIO], key: bytes | None)
         side_file = _set_aside(path, torn)
         file.truncate(path.stat().st_size - len(torn))
         recovery |= {"tornBytes": len(torn), "tornFile": side_file.name}
-    if _lacks_final_newline(path):
+    if lacks_line_feed(path, path.stat().st_size):
         file.write(b"\n")
     return Claim(file, number, last, integrity.recording_id, recovery)
 
@@ -132,11 +131,3 @@ def _set_aside(path: Path, torn: bytes) -> Path:
         stream.flush()
         sync_file(stream.fileno())
     return side_file
-
-
-def _lacks_final_newline(path: Path) -> bool:
-    with open_to_read(path) as stream:
-        if stream.seek(0, os.SEEK_END) == 0:
-            return False
-        stream.seek(-1, os.SEEK_END)
-        return stream.read(1) != b"\n"

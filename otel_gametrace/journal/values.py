@@ -82,12 +82,9 @@ def without_private_fields(value: object) -> Any:
         return None
 
 
-def dump_plain(value: object, indent: int | None = None) -> bytes:
+def dump_plain(value: object) -> bytes:
     """The slow path, for a value of JSON's own types with finite numbers."""
-    separators = (",", ": " if indent else ":")
-    text = json.dumps(
-        value, ensure_ascii=False, allow_nan=False, indent=indent, separators=separators
-    )
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     # A lone surrogate can only stand inside a string, where Python's escape is also JSON's.
     return text.encode("utf-8", "backslashreplace")
 

@@ -84,7 +84,7 @@ class JournalWriter:
                 "a keyed chain cannot be signed, since nobody without its secret could check it. "
                 "Give a signing key alone, without key=, --key-file or GAMETRACE_KEY."
             )
-        # Whether `append_snapshot` has written to the current file.
+        # Whether `append_together` has written a snapshot to the current file.
         self.has_snapshot = False
         # Called after an `append` that began a new file, when the writer's lock is free again.
         self.on_rotation: Callable[[], None] | None = None
