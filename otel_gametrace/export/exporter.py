@@ -202,7 +202,7 @@ class Exporter:
 
     def _begin(self, first: Entry) -> None:
         recording_id, sent = str(first.details().get("recordingId")), self._reached
-        self._is_from_bridge = is_by_bridge(first)
+        self._is_from_bridge = is_by_bridge(first.details())
         if sent.recording_id != recording_id:
             if not sent.finished:
                 # Another recording has taken the followed one's place, so that will not go on.

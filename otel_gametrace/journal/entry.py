@@ -159,8 +159,8 @@ def is_whole_json(line: bytes) -> bool:
     return line.lstrip().startswith(b"{")
 
 
-def is_by_bridge(bookkeeping: Entry) -> bool:
-    return bookkeeping.details().get("writer") == BY_BRIDGE["writer"]
+def is_by_bridge(header: dict[str, Any]) -> bool:
+    return header.get("writer") == BY_BRIDGE["writer"]
 
 
 def ends_open_work(entry: Entry) -> bool:
@@ -168,4 +168,4 @@ def ends_open_work(entry: Entry) -> bool:
 
     A game's runs die with its writer. A bridge's belong to engines, which go on without it.
     """
-    return entry.kind in _RESTARTS and not is_by_bridge(entry)
+    return entry.kind in _RESTARTS and not is_by_bridge(entry.details())

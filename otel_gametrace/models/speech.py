@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from otel_gametrace.content.capture import ARGUMENTS, CLASSES, EXCEPTIONS, INPUTS, RESULTS
 from otel_gametrace.journal.content_file import ERASED, MISSING, absence
+from otel_gametrace.journal.entry import is_by_bridge
 from otel_gametrace.models.messages import parsed
 from otel_gametrace.runs.facts import COREAI, OPENGAMEAGENT, Details, section, text
 
@@ -81,7 +82,7 @@ def why_absent(details: Details, key: str | None = None) -> str | None:
 
 def how_to_capture(header: Details, *classes: str) -> str:
     """Why a record with this header lacks these `classes` of content, and what would keep them."""
-    source, is_bridge = header.get("source"), header.get("writer") == "bridge"
+    source = header.get("source")
     language = text(section(header, "resource").get("telemetry.sdk.language"))
     if source == OPENGAMEAGENT:
         return (
@@ -92,7 +93,7 @@ def how_to_capture(header: Details, *classes: str) -> str:
         names = "all" if len(lacking) == len(CLASSES) else ",".join(lacking)
         if source is not None:
             setting = f"read the original file with --capture {names}"
-        elif is_bridge:
+        elif is_by_bridge(header):
             setting = f"start the bridge with `gametrace serve --capture {names}`"
         elif language == "dotnet":
             flags = " | ".join(f"Capture.{each.title()}" for each in names.split(","))
@@ -109,7 +110,7 @@ def how_to_capture(header: Details, *classes: str) -> str:
     if source is not None:
         return f"Some {what} were not captured in the spans. {_INSTRUMENTOR}"
     missing = f"Some {what} were not captured, since none were handed over."
-    if is_bridge:
+    if is_by_bridge(header):
         cure = "The engine has to send them with its events, or call its model through the gateway."
     elif language in _HANDING_OVER:
         return f"{missing} Use {_HANDING_OVER[language][INPUTS not in classes]}."

@@ -9,7 +9,7 @@ from otel_gametrace.errors import InvalidInputError
 from otel_gametrace.formats import Source
 from otel_gametrace.history.diff import diff_sources
 from otel_gametrace.history.playback import Selection
-from otel_gametrace.journal.entry import Entry
+from otel_gametrace.journal.entry import Entry, is_by_bridge
 from otel_gametrace.journal.lines import Follow
 from otel_gametrace.reruns.script import MUTATION, RUN, TOOL, Script, place_of
 from otel_gametrace.results import Row
@@ -43,7 +43,7 @@ def differences_of(original: Script, new: Script, selection: Selection) -> Diffe
     else:
         found.warnings.append(NO_WORLD)
         found.problems += _parted_hashes(original, new)
-    if _is_by_a_bridge(original) != _is_by_a_bridge(new):
+    if is_by_bridge(original.integrity.header) != is_by_bridge(new.integrity.header):
         found.warnings.append("Runs and tool calls were not compared: a gateway sees neither.")
         return found
     kinds = (RUN, TOOL) if is_replayed else (RUN, TOOL, MUTATION)
@@ -137,10 +137,6 @@ def _parted_hashes(original: Script, new: Script) -> list[str]:
             return [f"The worlds differ at the checkpoint{place_of(None, tick)}, {_UNSEEN}"]
     last = {original.last_hash, new.last_hash}
     return [f"The worlds differ at the end, {_UNSEEN}"] if len(last - {None}) > 1 else []
-
-
-def _is_by_a_bridge(script: Script) -> bool:
-    return script.integrity.header.get("writer") == "bridge"
 
 
 def _acts(script: Script, kinds: tuple[str, ...]) -> Iterable[_Act]:

@@ -28,7 +28,7 @@ from otel_gametrace.formats.spans.nodes import RUN_ROLES, GameContext, Node
 from otel_gametrace.formats.spans.store import LATEST, SAME_START_NS, SpanIndex, bounded
 from otel_gametrace.formats.spans.trees import Tree
 from otel_gametrace.journal import kinds
-from otel_gametrace.journal.entry import BY_BRIDGE, Entry, ends_open_work
+from otel_gametrace.journal.entry import Entry, ends_open_work, is_by_bridge
 from otel_gametrace.journal.integrity import Integrity
 from otel_gametrace.otlp.dialects import Role
 
@@ -92,7 +92,7 @@ class LiveInterpreter(Interpreter):
                 if ends_open_work(entry):
                     self._release([*self._held.values()])
             if entry is None or count % _BACKLOG_ENTRIES == 0:
-                is_bridge = BY_BRIDGE.items() <= self._integrity.header.items()
+                is_bridge = is_by_bridge(self._integrity.header)
                 self._release_complete(BATCH_SECONDS if is_bridge or entry else 0)
                 yield from map(self._note_yielded, self._store.timeline(self._watermark()))
         self._is_following = False
