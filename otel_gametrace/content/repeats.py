@@ -77,7 +77,9 @@ class DeltaWriter:
         keys = run_keys(event.trace_id, identity_of(event)) if writer.is_erasable else [None]
         labels = next(filter(None, map(self._labels.get, keys)), keys[0])
         marks = _marks_of(event, content, labels)
-        options = [(base, _delta(content, load_value(base.content))) for base in self._bases(marks)]
+        options = [
+            (base, delta_of(content, load_value(base.content))) for base in self._bases(marks)
+        ]
         receipt = None
         if shorter := [option for option in options if "new" not in option[1]]:
             base, delta = min(shorter, key=lambda option: len(dump_value(option[1])))
@@ -131,20 +133,15 @@ def _marks_of(event: Event, content: dict[str, Any], labels: Hashable) -> list[i
     return [hash((event.session_id, labels, mark)) for mark in marks]
 
 
-def delta_from(base: Any, value: Any) -> Delta:
-    """What makes `value` out of `base`, for other stores of repeated content."""
-    return _delta(value, base)
-
-
-def _delta(value: Any, base: Any, depth: int = 0) -> Delta:
-    """A delta that shares nothing with the base is {"new": value}."""
+def delta_of(value: Any, base: Any, depth: int = 0) -> Delta:
+    """What makes `value` out of `base`. If the two share nothing, it is {"new": value}."""
     data = dump_value(value)  # JSON tells 1 from 1.0 and from true, which `==` does not.
     if data == dump_value(base):
         return {}
     if type(value) is type(base) and len(data) > _MIN_SHARED_CHARACTERS and depth < _MAX_DEPTH:
         if type(value) is dict:
             keys = {
-                key: _delta(item, base[key], depth + 1) if key in base else {"new": item}
+                key: delta_of(item, base[key], depth + 1) if key in base else {"new": item}
                 for key, item in value.items()
             }
             delta: Delta = {"keys": keys}
@@ -170,7 +167,7 @@ def _item_deltas(items: list[Any], base: list[Any], depth: int) -> list[Any]:
     for item, place in zip(items, found, strict=True):
         if place is None:
             # It may be an edit of the item that stood here, such as a prompt that has grown.
-            delta = _delta(item, base[following], depth + 1) if following in unused else None
+            delta = delta_of(item, base[following], depth + 1) if following in unused else None
             deltas.append({"new": item} if delta is None or "new" in delta else delta)
             if "new" not in deltas[-1]:
                 deltas[-1]["at"] = following

@@ -5,7 +5,7 @@ A prompt is stored as a delta from an earlier one, so the page grows with what w
 
 from msgspec import Struct, to_builtins
 
-from otel_gametrace.content.repeats import delta_from
+from otel_gametrace.content.repeats import delta_of
 from otel_gametrace.history import story
 from otel_gametrace.history.filters import Filter
 from otel_gametrace.history.transcript import Reading
@@ -84,7 +84,7 @@ class Conversation(Reading):
             self._index.add((root, line, has_words))
 
     def _store(self, whole: list[Message], earlier: list[Message], base: int | None) -> int:
-        delta = delta_from([*map(_shown, earlier)], [*map(_shown, whole)])
+        delta = delta_of([*map(_shown, whole)], [*map(_shown, earlier)])
         return self._prompts.add(dump_value(delta if "new" in delta else delta | {"base": base}))
 
 

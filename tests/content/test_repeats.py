@@ -186,7 +186,7 @@ def test_any_request_is_restored_from_any_base(items, more, seed):
     for item in more:
         changed.insert(dice.randint(0, len(changed)), item)
     base, value = {"messages": items, "n": 1}, {"n": True, "messages": changed}
-    delta = {"base": "a"} | repeats._delta(value, base)
+    delta = {"base": "a"} | repeats.delta_of(value, base)
     first, second = {"requestContent": base}, {"contentDelta": delta}
     found = restore(first | {"contentId": "a"}, second | {"contentId": "b"})
     assert dump_value(found[1]) == dump_value(value)
