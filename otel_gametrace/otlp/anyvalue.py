@@ -31,20 +31,6 @@ def attributes_of(key_values: Iterable[KeyValue]) -> dict[str, object]:
     return {pair.key: to_python(pair.value) for pair in key_values}
 
 
-def fill_value(value: AnyValue, python: object) -> None:
-    """Store `python` in an empty `value`.
-
-    What OTLP has no room for becomes text: an integer past 64 bits, an object of another type,
-    and (as JSON) whatever is nested deeper than `MAX_VALUE_DEPTH`.
-    """
-    _fill(value, python, 0)
-
-
-def fill_attributes(key_values: KeyValues, mapping: Mapping[str, object]) -> None:
-    """Append the items of `mapping`, each stored as by `fill_value`."""
-    _fill_pairs(key_values, mapping, 0)
-
-
 def valid_text(text: str) -> str:
     """`text` with U+FFFD for each lone surrogate, which protobuf refuses."""
     if text.isascii():
@@ -52,7 +38,8 @@ def valid_text(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _fill_pairs(key_values: KeyValues, mapping: Mapping[Any, object], depth: int) -> None:
+def fill_attributes(key_values: KeyValues, mapping: Mapping[Any, object], depth: int = 0) -> None:
+    """Append the items of `mapping`, each stored as by `fill_value`."""
     add = key_values.add
     for key, python in mapping.items():
         pair = add()
@@ -63,10 +50,15 @@ def _fill_pairs(key_values: KeyValues, mapping: Mapping[Any, object], depth: int
         if type(python) is str and python.isascii():  # As most are.
             pair.value.string_value = python
         else:
-            _fill(pair.value, python, depth)
+            fill_value(pair.value, python, depth)
 
 
-def _fill(value: AnyValue, python: object, depth: int) -> None:
+def fill_value(value: AnyValue, python: object, depth: int = 0) -> None:
+    """Store `python` in an empty `value`.
+
+    What OTLP has no room for becomes text: an integer past 64 bits, an object of another type,
+    and (as JSON) whatever is nested deeper than `MAX_VALUE_DEPTH`.
+    """
     if isinstance(python, str):
         try:
             value.string_value = python
@@ -88,9 +80,9 @@ def _fill(value: AnyValue, python: object, depth: int) -> None:
         value.string_value = json.dumps(python, separators=(",", ":"), default=str)
     elif isinstance(python, Mapping):
         value.kvlist_value.SetInParent()
-        _fill_pairs(value.kvlist_value.values, python, depth + 1)
+        fill_attributes(value.kvlist_value.values, python, depth + 1)
     else:
         value.array_value.SetInParent()
         add = value.array_value.values.add
         for item in python:
-            _fill(add(), item, depth + 1)
+            fill_value(add(), item, depth + 1)

@@ -164,14 +164,12 @@ def _frames(source: ByteStream, notices: Notices) -> Iterator[bytes]:
             yield frame
 
 
-def resource_spans_of(
-    document: object, warn: Tell, partial: Tell | None = None
-) -> Iterator[ResourceSpans]:
+def resource_spans_of(document: object, warn: Tell) -> Iterator[ResourceSpans]:
     """The spans in one parsed JSON document, as `read_dump` gives those in a file.
 
     Raises `InvalidInputError` for a document of no known shape. `{}` is an empty request.
     """
-    notices = Notices(warn, partial)
+    notices = Notices(warn, None)
     for item in document if isinstance(document, list) else [document]:
         if not _is_known(item):
             raise InvalidInputError(NOT_A_DUMP)
