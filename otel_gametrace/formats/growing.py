@@ -1,7 +1,6 @@
 """Opens a file that is still being written, and notices when another takes its place."""
 
 import os
-import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,10 +11,9 @@ from otel_gametrace.formats.base import ReadOptions, Source
 from otel_gametrace.formats.inputs import matches_of, open_source
 from otel_gametrace.journal import fileset, kinds
 from otel_gametrace.journal.disk import open_to_read
-from otel_gametrace.journal.entry import Entry, is_whole_json
+from otel_gametrace.journal.entry import LINE_START, Entry, is_whole_json
 
 _SAMPLE_BYTES = 4096
-_FIRST_SEQUENCE = re.compile(rb'\{"sequence":(\d{1,19}),')
 
 
 def open_growing(paths: Sequence[Path], options: ReadOptions) -> Source | None:
@@ -69,7 +67,7 @@ class FileWatch:
             raise FileGoneError("the file was cut or replaced", self._source.name)
         if last is not None and last.kind == kinds.ROTATED and self._path is not None:
             oldest = next(iter(fileset.existing_files(self._path).values()), None)
-            first = _FIRST_SEQUENCE.match(_head(oldest)) if oldest else None
+            first = LINE_START.match(_head(oldest)) if oldest else None
             if first is not None and int(first[1]) > last.sequence + 1:
                 raise FileGoneError("the next file was deleted before it was read", str(self._path))
 

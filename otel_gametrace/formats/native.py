@@ -12,7 +12,7 @@ from otel_gametrace.errors import InvalidInputError
 from otel_gametrace.formats.base import Format, ReadOptions, Source
 from otel_gametrace.formats.spans import interpreted
 from otel_gametrace.journal import fileset, kinds
-from otel_gametrace.journal.chain import HASH_FIELD_BYTES
+from otel_gametrace.journal.chain import BODY_END
 from otel_gametrace.journal.content_file import ContentReader, OnContent
 from otel_gametrace.journal.disk import is_being_written, open_to_read
 from otel_gametrace.journal.entry import Entry
@@ -116,7 +116,7 @@ class NativeSource(Source):
                 lines, _, rest = stream.read(_TAIL_BYTES).rpartition(b"\n")
         except OSError:  # The reader will say what has become of the file.
             return None
-        is_last = lines.rstrip().endswith(entry.line[-HASH_FIELD_BYTES:])
+        is_last = lines.rstrip().endswith(entry.line[BODY_END:])
         return rest if is_last and entry.kind != kinds.ROTATED else None
 
     def _has_received_spans(self) -> bool:

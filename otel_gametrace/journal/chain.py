@@ -12,7 +12,8 @@ from otel_gametrace.journal.lines import MAX_LINE_BYTES
 
 FORMAT_VERSION = 1
 FIRST_PREV_HASH = "0" * 64
-HASH_FIELD_BYTES = len(',"hash":""}') + 64
+# Counted from a line's end: where the bytes that are hashed stop, and the hash's own field begins.
+BODY_END = -(len(',"hash":""}') + 64)
 SHA256 = "sha256"
 HMAC_SHA256 = "hmac-sha256"
 

@@ -33,7 +33,7 @@ from otel_gametrace.journal.disk import (
     sync_file,
     sync_folder,
 )
-from otel_gametrace.journal.entry import Entry, is_whole_json
+from otel_gametrace.journal.entry import LINE_START, Entry, is_whole_json
 from otel_gametrace.journal.integrity import Integrity
 from otel_gametrace.journal.lines import MAX_LINE_BYTES
 from otel_gametrace.journal.values import dump_value, load_value
@@ -53,7 +53,6 @@ _START = re.compile(rb'\{"sequence":(\d{1,19}),"(salt|erased|contentOf)":')
 _HEADER = re.compile(rb'\{"sequence":\d+,"contentOf":"([^"]*)"\}')
 _LIKE_A_HEADER = re.compile(rb'\{\s*"sequence":\s*\d+,\s*"contentOf":')
 _DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{8}\.tmp")
-_FIRST_ENTRY = re.compile(rb'\{"sequence":(\d{1,19}),')
 _ROTATION = re.compile(rb'^\{"sequence":(\d{1,19}),"kind":"recording\.rotated"', re.M)
 _SET_ASIDE = re.compile(r"(?<=.)\.old-\d+$")
 # Below this size, a stretch of the file is read through rather than halved.
@@ -180,7 +179,7 @@ def why_misplaced(record_file: Path, recording_id: str | None) -> str | None:
     first = last = None
     # A reader may hold a file open that has been deleted since.
     with suppress(FileNotFoundError), open_to_read(record_file) as stream:
-        first = _FIRST_ENTRY.search(stream.read(_SCANNED_BYTES))
+        first = LINE_START.search(stream.read(_SCANNED_BYTES))
         stream.seek(max(0, stream.seek(0, os.SEEK_END) - _SCANNED_BYTES))
         last = _ROTATION.search(stream.read())
     is_earlier = first and header.sequence < int(first[1]) - 1

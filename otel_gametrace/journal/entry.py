@@ -14,6 +14,8 @@ from otel_gametrace.journal.values import dump_plain, load_value
 
 Tick = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 _NO_DETAILS = Raw(b"")
+# How a stored line begins. The group is its sequence.
+LINE_START = re.compile(rb'\{"sequence":(\d{1,19}),')
 # In the details of a bridge's `recording.opened`, `recording.resumed` and `recording.sealed`.
 BY_BRIDGE = {"writer": "bridge"}
 _RESTARTS = frozenset((kinds.RESUMED, kinds.SEALED))

@@ -17,6 +17,7 @@ import time
 from msgspec import Raw
 
 from otel_gametrace.journal import chain, kinds
+from otel_gametrace.journal.chain import BODY_END
 from otel_gametrace.journal.entry import Entry
 from otel_gametrace.journal.integrity import Integrity, Ranges, Verdict, list_ranges
 from otel_gametrace.journal.keys import PublicKey, SigningKey
@@ -34,8 +35,7 @@ ENTRIES_BETWEEN = 1000
 SECONDS_BETWEEN = 5.0
 
 _PURPOSE = b"otel-gametrace signature 1"
-_BODY_END = -chain.HASH_FIELD_BYTES
-_VALUE_END = _BODY_END - len('"}},"prevHash":""') - 64
+_VALUE_END = BODY_END - len('"}},"prevHash":""') - 64
 _VALUE_START = _VALUE_END - 128
 _FIELD = b'"signature":{"keyId":"%b","from":%d,"value":"%b"}'
 _FIELD_END = re.compile(
@@ -45,7 +45,7 @@ _FIELD_END = re.compile(
 
 def signed_bytes(recording_id: str, line: bytes) -> bytes:
     """The purpose, the recording, and the line without its signature's digits and its hash."""
-    rest = line[:_VALUE_START] + line[_VALUE_END:_BODY_END]
+    rest = line[:_VALUE_START] + line[_VALUE_END:BODY_END]
     return b"\n".join((_PURPOSE, recording_id.encode(errors="backslashreplace"), rest))
 
 
@@ -71,7 +71,7 @@ class Signer:
         entry.raw_details = Raw(b"{%b}" % b",".join(filter(None, (own, blank))))
         line = chain.link(entry, sequence, prev_hash, digest)[0][:-1]
         value = self._key.sign(signed_bytes(self._recording_id, line)).hex().encode()
-        line, head = chain.ended(line[:_VALUE_START] + value + line[_VALUE_END:_BODY_END], digest)
+        line, head = chain.ended(line[:_VALUE_START] + value + line[_VALUE_END:BODY_END], digest)
         self._count_from(sequence, head)
         return line, head
 

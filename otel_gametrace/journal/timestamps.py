@@ -12,7 +12,7 @@ if sys.platform == "win32" and sys.version_info < (3, 13):
 else:
     _clock = time
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECOND = timedelta(seconds=1)
 _match = re.compile(
     r"(\d{4}-\d\d-\d\d(?:T\d\d:\d\d(?::\d\d)?)?)(?:(?<=:\d\d:\d\d)\.(\d{1,9})\d*)?(Z|[+-]\d\d:\d\d)?",
@@ -83,9 +83,9 @@ def _common_offset(texts: list[str]) -> str | None:
 @lru_cache(maxsize=256)
 def _start_of_second(second: str, offset: str | None) -> int:
     clock = second if "T" in second else second + "T00:00"
-    return (datetime.fromisoformat(clock + (offset or "Z")) - _EPOCH) // _SECOND * 1_000_000_000
+    return (datetime.fromisoformat(clock + (offset or "Z")) - EPOCH) // _SECOND * 1_000_000_000
 
 
 @lru_cache(maxsize=8)
 def _text_of_second(second: int | str) -> str:
-    return (_EPOCH + int(second) * _SECOND).isoformat()[:19]
+    return (EPOCH + int(second) * _SECOND).isoformat()[:19]

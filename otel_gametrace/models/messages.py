@@ -19,7 +19,7 @@ Part = dict[str, Any]
 
 # The keys under which a request holds its system prompt, and its conversation.
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
-_CONVERSATION = ("messages", "contents", "input", "prompt")
+CONVERSATION_KEYS = ("messages", "contents", "input", "prompt")
 _SPEAKERS = ("system", "user", "assistant")
 _ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
 _BODY = ("content", "parts", "tool_calls", "audio", "images")
@@ -35,7 +35,7 @@ def input_messages(request: Details) -> list[Message]:
         for key in _SYSTEM
         if request.get(key)
     ]
-    for key in _CONVERSATION:
+    for key in CONVERSATION_KEYS:
         for item in _listed(request.get(key)):
             is_plain = type(item) is dict and len(item) == 2 and item.get("role") in _SPEAKERS
             if is_plain and type(said := item.get("content")) is str:  # As most of a history is.

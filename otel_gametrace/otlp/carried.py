@@ -339,7 +339,7 @@ def _verifier_for(
     elif key is None:
         # Without its header, a keyed record shows only in that no line matches its plain hash.
         digest = chain.digest_for(None)
-        if all(digest(entry.line[: -chain.HASH_FIELD_BYTES]) != entry.hash for entry in sample):
+        if all(digest(entry.line[: chain.BODY_END]) != entry.hash for entry in sample):
             verifier.choose_digest({"algorithm": chain.HMAC_SHA256})
     return verifier
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from otel_gametrace.errors import GameTraceError
+from otel_gametrace.journal.timestamps import EPOCH
 from otel_gametrace.runs.model import ModelCall
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ _PROVIDERS = {
     **dict.fromkeys(("mistral_ai", "mistralai"), "mistral"),
     **dict.fromkeys(("x_ai", "xai"), "x-ai"),
 }
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @cache
@@ -52,7 +52,7 @@ def cost_of(call: ModelCall, written_for_an_hour: int, wanted_version: str) -> f
     from genai_prices import Usage
 
     (provider, model), usage = found, call.usage
-    when = _EPOCH + timedelta(microseconds=call.start_ns // 1000)
+    when = EPOCH + timedelta(microseconds=call.start_ns // 1000)
     rates = model.get_prices(when)
     # The package would count tokens that have no price as free.
     if rates.input_mtok is None or (usage.output_tokens and rates.output_mtok is None):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, Status
 
 from otel_gametrace.formats.dumps.reading import MALFORMED, Notices, UnusableSpan
+from otel_gametrace.journal.timestamps import EPOCH
 from otel_gametrace.otlp.anyvalue import MAX_VALUE_DEPTH, fill_attributes, fill_value, valid_text
 
 if TYPE_CHECKING:
@@ -118,7 +119,6 @@ _VALUE_TYPES: dict[str, Callable[[Any], object]] = {
     "bytesValue": bytes_of,
 }
 _ADDED_TAGS = ("internal.span.format", _JAEGER_WARNINGS, JAEGER_PREFIX + "hash")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # The console exporter prints a trace state as Python would: ['{key=vendor, value=1}'].
 _STATE_ENTRY = re.compile(r"\{key=([^,=]+), value=([^,=]+)\}")
 
@@ -380,4 +380,4 @@ def _trace_state(context: Any) -> str:
 
 
 def _nanoseconds(time: str) -> int:
-    return (datetime.fromisoformat(time) - _EPOCH) // timedelta(microseconds=1) * 1000
+    return (datetime.fromisoformat(time) - EPOCH) // timedelta(microseconds=1) * 1000

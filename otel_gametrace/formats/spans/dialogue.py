@@ -10,7 +10,12 @@ from functools import lru_cache
 from typing import Any
 
 from otel_gametrace.models.dialogue import PARTIAL
-from otel_gametrace.models.messages import input_messages, output_messages, parsed
+from otel_gametrace.models.messages import (
+    CONVERSATION_KEYS,
+    input_messages,
+    output_messages,
+    parsed,
+)
 from otel_gametrace.otlp import conventions, dialects
 from otel_gametrace.runs.details import known
 from otel_gametrace.runs.facts import Details, section
@@ -23,7 +28,6 @@ _WRAPPERS = ("message", "message_content", "tool_call")
 _MAX_PATH = 12
 _SYSTEM = "gen_ai.system_instructions"
 _FLAT_PROMPTS = ("llm.input_messages.", "gen_ai.prompt.")
-_REQUEST_KEYS = ("messages", "contents", "input", "prompt")
 
 
 def request_in(attributes: Details, events: list[Details], is_whole: bool) -> Details | None:
@@ -70,7 +74,7 @@ def _request_in(attributes: Details, events: list[Details], is_whole: bool) -> D
     if is_whole and (messages := _unflattened(attributes, *_FLAT_PROMPTS) or _messages_in(events)):
         return {"messages": messages}
     found = _first(_with_events(attributes, events), *dialects.PROMPT)
-    if type(found) is dict and any(key in found for key in _REQUEST_KEYS):
+    if type(found) is dict and any(key in found for key in CONVERSATION_KEYS):
         return found | known(system=section(found, "config").get("system_instruction"))
     if found is None:
         return None
