@@ -27,7 +27,7 @@ from otel_gametrace.rules.samples import (
     plays_of,
 )
 from otel_gametrace.runs.numbers import mean
-from otel_gametrace.runs.prices import Prices, load_prices, priced_by
+from otel_gametrace.runs.prices import Prices, load_prices, priced_by, why_unpriced
 from otel_gametrace.text import counted, some_of
 
 # The chance of any false verdict among the scores, and among the other figures. Kept apart, a game
@@ -262,6 +262,7 @@ def _sample(
     summary = read_runs(source, lambda: Summary([Sampler(pair_by)], prices)).conclude(source)
     sampler = cast(Sampler, summary.watchers[0])
     warnings = summary.warnings + [f"The record {HOLES}"] * summary.has_holes
+    warnings += why_unpriced(summary.totals.models_elsewhere)
     for scorer in scorers:
         warnings += custom_scores.apply(scorer, source, prices, sampler)
     sampler.conclude(summary, source)

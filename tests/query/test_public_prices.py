@@ -129,6 +129,7 @@ def test_a_local_server_that_answers_under_a_hosted_name(gametrace, tmp_path):
             client.chat.completions.create(**asked)
     report = gt.perf(path, prices="public")
     assert (report["totalTokens"], report["totalCost"], report["knownCost"]) == (30, None, 0)
+    assert "a host other than" in gt.compare(path, path, prices="public")["warnings"][0]
     assert gt.perf(path, prices={"gpt-5": {"input": 0, "output": 0}})["totalCost"] == 0
     gametrace("convert", path, "--to", "otlp-json", "--lean", "--out", tmp_path / "lean.json")
     assert gt.perf(tmp_path / "lean.json", prices="public")["knownCost"] == 0
