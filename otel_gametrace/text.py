@@ -17,6 +17,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def moment(tick: int | None, sequence: int | None) -> str:
+    """When something happened: at its tick, or without one at its entry."""
+    return f"entry {sequence}" if tick is None else f"tick {tick}"
+
+
 def some_of(names: list[str]) -> str:
     """Lists the first few names, and counts the rest."""
     return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")

@@ -7,7 +7,7 @@ from itertools import takewhile, zip_longest
 from typing import Any
 
 from otel_gametrace.cli.output import table
-from otel_gametrace.text import counted
+from otel_gametrace.text import counted, moment
 from otel_gametrace.world.attribution import ALSO_POSSIBLE, NO_RUN, names_of
 
 _SHOWN = 10
@@ -64,8 +64,8 @@ def _replay_totals(report: dict[str, Any]) -> Iterator[str]:
 
 
 def _divergence(found: dict[str, Any]) -> Iterator[str]:
-    bad = _moment(found["firstBadTick"], found["firstBadSequence"])
-    good = _moment(found["lastGoodTick"], found["lastGoodSequence"])
+    bad = moment(found["firstBadTick"], found["firstBadSequence"])
+    good = moment(found["lastGoodTick"], found["lastGoodSequence"])
     if found["lastGoodIsSnapshot"] and found["lastGoodTick"] is None:
         good = f"the snapshot at {good}" if found["lastGoodSequence"] else "the start"
     yield f"The game's world and the replayed one agree at {good}, and differ at {bad}."
@@ -113,7 +113,7 @@ def _changed(mutation: dict[str, Any]) -> str:
 def _second_replay(second: dict[str, Any]) -> Iterator[str]:
     yield "This world is not deterministic: a second replay, in a fresh process, gave another."
     if cause := second["differsAfter"]:
-        when = _moment(cause["tick"], cause["sequence"])
+        when = moment(cause["tick"], cause["sequence"])
         yield f"They first differ after {cause['type']} ({cause['operationId']}) at {when}."
     if fields := second["fields"][:_SHOWN]:
         rows = [(f["pointer"], _value_text(f, "first"), _value_text(f, "second")) for f in fields]
@@ -187,7 +187,7 @@ def _through_loads(standing: Sequence[Mapping[str, Any]]) -> str | None:
     cells = _decision_cells(saved)
     who = f"{cells['actor'] or 'the game'}" + (f" with {saved['tool']}" if saved["tool"] else "")
     who += f" (or {names_of(saved[ALSO_POSSIBLE])})" if ALSO_POSSIBLE in saved else ""
-    return f"The value is from {who} at {_moment(saved['tick'], saved['sequence'])}, {route}."
+    return f"The value is from {who} at {moment(saved['tick'], saved['sequence'])}, {route}."
 
 
 def show_command(inputs: Sequence[str], change: Mapping[str, Any]) -> str:
@@ -299,10 +299,6 @@ def _pointer_text(pointer: str) -> str:
     return pointer or "the world"
 
 
-def _moment(tick: int | None, sequence: int | None) -> str:
-    return f"entry {sequence}" if tick is None else f"tick {tick}"
-
-
 def _decision_cells(cause: Mapping[str, Any]) -> dict[str, object]:
     """Who made a change, and why, as the columns of a table."""
     if cause["cause"] != "mutation":
@@ -340,7 +336,7 @@ def _decision_text(cause: dict[str, Any] | None) -> str:
         return "never set"
     if cause["cause"] == "start":
         return "from the starting state"
-    when = _moment(cause["tick"], cause["sequence"])
+    when = moment(cause["tick"], cause["sequence"])
     if cause["cause"] != "mutation":
         return f"from {SNAPSHOTS.get(cause['cause'], 'a snapshot')} at {when}"
     cells = _decision_cells(cause)

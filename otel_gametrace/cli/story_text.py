@@ -11,6 +11,7 @@ from otel_gametrace.cli.history_text import SNAPSHOTS, transition
 from otel_gametrace.history.story import MODEL_CALL, VALUE_WIDTH, Line, lines_of, without_base64
 from otel_gametrace.history.transcript import Transcript
 from otel_gametrace.results import Row
+from otel_gametrace.text import moment
 
 _LABEL_WIDTH = 9
 _LINE_END = re.compile(r"\r?\n")
@@ -36,7 +37,7 @@ def render_run(run: Row) -> list[str]:
 
 
 def _heading(row: Row) -> str:
-    when = f"entry {row['sequence']}" if row["tick"] is None else f"tick {row['tick']}"
+    when = moment(row["tick"], row["sequence"])
     ids = {"session": row["sessionId"], "input": row["inputId"], "timeline": row["timelineId"]}
     facts = [f"{noun} {name}" for noun, name in ids.items() if name not in (None, "main")]
     if row.get("kind") == "snapshot":

@@ -21,11 +21,11 @@ from otel_gametrace.history.playback import Playback, Selection
 from otel_gametrace.history.plays import Plays
 from otel_gametrace.history.quotes import quote_of, requesters_in
 from otel_gametrace.history.replayer import Applied, Checked, Restored
-from otel_gametrace.journal.entry import Entry
 from otel_gametrace.models.speech import how_to_capture, why_absent
 from otel_gametrace.runs import facts
 from otel_gametrace.runs.assembler import assemble
 from otel_gametrace.runs.model import ModelCall, Run, ToolCall, WorldChange
+from otel_gametrace.text import moment
 from otel_gametrace.world.attribution import ALSO_POSSIBLE, also_possible
 from otel_gametrace.world.changes import (
     ABSENT,
@@ -282,8 +282,7 @@ def _bypass(check: Checked, pointer: str) -> str | None:
 
 
 def _moment(check: Checked) -> str:
-    tick = check.entry.tick
-    return f"entry {check.entry.sequence}" if tick is None else f"tick {tick}"
+    return moment(check.entry.tick, check.entry.sequence)
 
 
 def _described(
@@ -344,7 +343,7 @@ def _never_there(pointer: str, state: Any) -> str:
 
 def cause_of(step: Applied | Restored) -> Cause:
     """What the step's own entry says. `trace_back` fills in the rest."""
-    entry: Entry = step.entry
+    entry = step.entry
     mutation = step.mutation if isinstance(step, Applied) else None
     others = also_possible(entry.details()) if mutation else []
     return {

@@ -27,7 +27,7 @@ from msgspec import Struct
 from otel_gametrace.models.dialogue import text_of
 from otel_gametrace.models.messages import input_messages, parsed
 from otel_gametrace.results import Row
-from otel_gametrace.text import counted
+from otel_gametrace.text import counted, moment
 from otel_gametrace.world.attribution import ALSO_POSSIBLE, names_of
 
 # The label of a line without text, which stands for a model call between its prompt and its reply.
@@ -103,7 +103,7 @@ def _prompt(step: Row, results: list[object], shown: set[int]) -> Iterator[Line]
     if "gap" in step:
         yield Line("told", step, note=_GAPS[step["gap"]])
     if step["messagesLeftOut"] and since["sequence"] not in shown:
-        when = f"entry {since['sequence']}" if since["tick"] is None else f"tick {since['tick']}"
+        when = moment(since["tick"], since["sequence"])
         left_out = counted(step["messagesLeftOut"], "earlier message")
         yield Line("told", step, note=f"{left_out} left out, as at {when}")
     for message in step["messages"] or ():
