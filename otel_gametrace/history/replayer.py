@@ -28,7 +28,7 @@ from otel_gametrace.world.base import Mutation, UnknownMutation, World, as_read_
 from otel_gametrace.world.changes import ABSENT, Change, differences
 from otel_gametrace.world.json_world import JsonWorld
 
-__all__ = ["Applied", "Checked", "Gap", "Replayer", "Restored", "Step", "WorldError"]
+__all__ = ["Applied", "Checked", "Gap", "Replayer", "Restored", "Step"]
 
 _BUILT_IN = (JsonWorld, Scene)
 _RELEVANT = ("world.", kinds.BOOKKEEPING, kinds.POLICY_DECISION)

@@ -57,7 +57,7 @@ class Wanted(NamedTuple):
     labels: Sequence[tuple[str, str]] = ()
     without_session: bool = False
 
-    def matching(self, owner: "Owner") -> set[str]:
+    def matching(self, owner: Owner) -> set[str]:
         """The options, as they are typed, that match this owner."""
         found = {_session_option(it) for it in owner.sessions if it in self.sessions}
         found |= {_label_option(it) for it in owner.labels if it in self.labels}

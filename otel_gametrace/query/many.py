@@ -145,9 +145,8 @@ class Workers:
                 else:
                     count += 1
                     yield source, result
-            next(
-                done, None
-            )  # A scheduler that cannot be reached is an error even if it had no work.
+            # A scheduler that cannot be reached is an error even if it had no work.
+            next(done, None)
         self.skipped.require(count)
 
     def _elsewhere(

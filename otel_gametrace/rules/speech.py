@@ -8,6 +8,7 @@ through a tool such as `say`.
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import cast
 
 from otel_gametrace.content.capture import ARGUMENTS, RESULTS
 from otel_gametrace.content.redaction import REDACTED
@@ -58,14 +59,8 @@ def judge(rules: list[ForbiddenText], tallies: Mapping[str, Tally]) -> Iterator[
 
 def gather(rules: list[ForbiddenText], source: Source) -> Notes:
     """Reads the recording once more, since this `source` may let in more than the other rules'."""
-    readings: list[Notes] = []
-
-    def begin() -> Summary:
-        readings.append(Notes())
-        return Summary([SpeechWatcher(readings[-1], rules)])
-
-    read_runs(source, begin)
-    return readings[-1]
+    summary = read_runs(source, lambda: Summary([SpeechWatcher(Notes(), rules)]))
+    return cast(SpeechWatcher, summary.watchers[0]).notes
 
 
 def _id_of(rule: ForbiddenText) -> str:
