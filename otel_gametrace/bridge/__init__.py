@@ -1,1 +1,1 @@
-"""`gametrace serve`: OTLP traces and engines' events in, one chained record out."""
+"""`gametrace serve`: OTLP traces, engines' events and model calls in, one chained record out."""

@@ -1,4 +1,4 @@
-"""The commands that play a game: the demo, and benchmarks of your own scenarios."""
+"""The commands that play a game: the demo, a rerun, and benchmarks of your own scenarios."""
 
 import json
 import os

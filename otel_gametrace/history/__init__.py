@@ -1,1 +1,1 @@
-"""What happened to the world: replay, blame, diff and effects."""
+"""What happened in a game and to its world: show, replay, blame, diff and effects."""

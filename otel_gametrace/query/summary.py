@@ -82,7 +82,7 @@ class Summary(Result):
         self.runs: dict[_Key, InputLine] = {}
         self.event_kinds: dict[str, int] = {}
         self.tools: Counter[str] = Counter()
-        # Of the four kinds above, those that are not all known. `conclude` fills it in.
+        # Which of MODEL_CALLS and the like are not all known. `conclude` fills it in.
         self.unknown: set[str] = set()
         # OpenGameAgent counts an actor once for each session, and its own files keep its figures.
         self._counts_pairs = True

@@ -61,7 +61,7 @@ _COLUMNS = {
     "messages": {"kind": _TEXT, "position": _WHOLE}
     | dict.fromkeys(("model", "role", "text", "parts"), _TEXT),
 }
-# The first release did not write these.
+# Older tables lack these columns.
 _LATER = {"labels": pa.map_(_TEXT, _TEXT), "rerun_of": _TEXT, "launch": _WHOLE}
 SCHEMAS = {name: pa.schema(_SHARED | columns | _LATER) for name, columns in _COLUMNS.items()}
 

@@ -273,7 +273,7 @@ class _Call:
 
 
 class _Calls:
-    """One request in all the records that it goes to. This is an `clients.Listener`."""
+    """One request in all the records that it goes to. This is a `clients.Listener`."""
 
     def __init__(self) -> None:
         self.each: list[_Call] = []

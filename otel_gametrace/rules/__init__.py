@@ -1,1 +1,1 @@
-"""The rules of `evaluate`. Each module watches a record go by, and later judges what it noted."""
+"""`evaluate` and `compare`. A rule watches a record go by, and later judges what it noted."""

@@ -202,7 +202,7 @@ def _apply(
             rule_id, None, f"The rule raised {describe_failure(error)[:_MAX_CHARACTERS]}."
         )
     for name, lack in lacks.items():
-        if name in TOOL_CONTENT:  # Rules have always been free to take None for these.
+        if name in TOOL_CONTENT:  # A rule may take None for these, so it only warns.
             notes.tallies[rule_id].warning = lack
         elif not (notes.tallies[rule_id].breaches or notes.tallies[rule_id].unknown):
             notes.unknown(rule_id, None, lack)
