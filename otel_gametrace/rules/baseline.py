@@ -162,7 +162,7 @@ def _error_rates(evidence: Evidence) -> tuple[float | None, float, float]:
     """In the order of `_ERROR_RATES`. A tool call without an outcome is not taken for a success."""
     totals = evidence.summary.totals
     return (
-        evidence.times.failed_or_unfinished / totals.runs if totals.runs else None,
+        totals.failed_or_unfinished_runs / totals.runs if totals.runs else None,
         totals.model_errors / max(1, totals.model_calls),
         (totals.tool_calls - totals.successful_tools) / max(1, totals.tool_calls),
     )

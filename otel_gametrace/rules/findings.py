@@ -181,14 +181,12 @@ class Times(Struct):
     first_response: Series = field(default_factory=Series)
     # The runs that lack their start or their end.
     cut_short: int = 0
-    failed_or_unfinished: int = 0
 
     def merge(self, other: Times) -> None:
         for mine, more in ((self.total, other.total), (self.first_response, other.first_response)):
             mine.known += more.known
             mine.unknown += more.unknown
         self.cut_short += other.cut_short
-        self.failed_or_unfinished += other.failed_or_unfinished
 
 
 class Evidence(Struct):

@@ -344,7 +344,6 @@ class FigureWatcher(RuleWatcher):
         elif run.tools_without_outcome:
             self.blame(WRITES, place, open_ended)
         if run.failed or run.unfinished:
-            self._times.failed_or_unfinished += 1
             self.blame(FAILED_OR_UNFINISHED, place, "failed" if run.failed else "never ended")
         if errors := sum(call.failed for call in run.calls):
             self.blame(MODEL_ERRORS, place, f"has {counted(errors, 'failed model call')}", errors)

@@ -41,7 +41,6 @@ class Sample(Struct):
     """What happened in a session, or in several that have been merged."""
 
     totals: Totals = field(default_factory=Totals)
-    failed_or_unfinished: int = 0
     times: list[float] = field(default_factory=list)
     tools: Counter[str] = field(default_factory=Counter)
     # A value that could not be used is None.
@@ -60,7 +59,6 @@ class Sample(Struct):
         whole = cls(name=name, plays=plays)
         for each in samples:
             whole.totals.merge(each.totals)
-            whole.failed_or_unfinished += each.failed_or_unfinished
             whole.times += each.times
             whole.tools += each.tools
             for score, values in each.scores.items():
@@ -100,7 +98,7 @@ class Sample(Struct):
             case "tokens":
                 return None if totals.runs_without_tokens else totals.known_tokens, totals.runs
             case "failures":
-                return self.failed_or_unfinished, totals.runs
+                return totals.failed_or_unfinished_runs, totals.runs
             case "failures:models":
                 return totals.model_errors, totals.model_calls
             case "failures:tools":
@@ -122,7 +120,6 @@ class Sampler(Watcher):
         if any("rerun" in (call.closed or ()) for call in run.model_calls):
             sample.unknown.add(_LIVE_ANSWERS)
         if figures.input_id is not None:
-            sample.failed_or_unfinished += figures.failed or figures.unfinished
             if figures.total_ms is not None:
                 sample.times.append(figures.total_ms)
             self._note_partner(sample, run.labels)

@@ -40,6 +40,7 @@ class Totals(Struct):
     runs: int = 0
     failed_runs: int = 0
     unfinished_runs: int = 0
+    failed_or_unfinished_runs: int = 0
     model_calls: int = 0
     model_errors: int = 0
     # The calls that lack a token count, and the calls that have each count.
@@ -84,6 +85,7 @@ class Totals(Struct):
             self.runs += 1
             self.failed_runs += run.failed
             self.unfinished_runs += run.unfinished
+            self.failed_or_unfinished_runs += run.failed or run.unfinished
         self.model_calls += len(run.calls)
         for call in run.calls:
             self.model_errors += call.failed
