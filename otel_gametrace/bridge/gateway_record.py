@@ -32,6 +32,7 @@ from otel_gametrace.journal.timestamps import now
 from otel_gametrace.journal.writer import Receipt
 from otel_gametrace.models.exchange import Exchange
 from otel_gametrace.otlp.foreign import SpanPolicy
+from otel_gametrace.recording.sink import MAX_ID_CHARACTERS
 from otel_gametrace.runs import details
 from otel_gametrace.runs.assembler import REMEMBERED_RUNS
 from otel_gametrace.runs.facts import Details
@@ -46,8 +47,6 @@ LINGER_FOR_ENGINE_SECONDS = 300
 # While the calls that wait for the disk hold this much, new calls pass unrecorded.
 MAX_WAITING_BYTES = 64 * 1024 * 1024
 
-_INPUT_TYPE = "model.call"
-_MAX_ID_CHARACTERS = 1024
 _TICK = re.compile(r"([+-]?[0-9]{1,19})(?:\.0*)?")  # Some engines print every number as a float.
 # What an event that waits is taken to hold beside its body.
 _EVENT_BYTES = 2048
@@ -115,7 +114,7 @@ class GatewayStore(Store):
             run.start = replace(
                 envelope,
                 kind=kinds.INPUT_RECEIVED,
-                details=details.run_started(_INPUT_TYPE),
+                details=details.run_started(details.LONE_CALL),
                 timestamp=timestamp,
                 trace_id=os.urandom(16).hex(),
                 span_id=os.urandom(8).hex(),
@@ -347,8 +346,8 @@ class Calls:
         text = headers.get(f"{HEADER_PREFIX}{name}".lower(), "").strip()
         with suppress(UnicodeDecodeError):
             text = unquote(text, errors="strict")
-        if len(text) > _MAX_ID_CHARACTERS:
-            limit = f"{_MAX_ID_CHARACTERS:,} characters"
+        if len(text) > MAX_ID_CHARACTERS:
+            limit = f"{MAX_ID_CHARACTERS:,} characters"
             self.warn(name, f"{HEADER_PREFIX}{name} was left out: it must have at most {limit}.")
             return None
         return text if text.strip() else None

@@ -24,8 +24,9 @@ from otel_gametrace.bridge.intake import Intake
 from otel_gametrace.models.answers import GRACE_SECONDS, Answer
 from otel_gametrace.models.exchange import may_be_model_call
 from otel_gametrace.reruns.plan import Plan
-from otel_gametrace.reruns.player import MISS, RerunStopped, Ticket
+from otel_gametrace.reruns.player import RerunStopped, Ticket
 from otel_gametrace.reruns.script import place_of
+from otel_gametrace.runs.details import MISS
 from otel_gametrace.runs.facts import Details
 
 # We cannot see a game act on an answer. So it gets this long for that, before the next one.

@@ -15,7 +15,7 @@ from otel_gametrace.journal.entry import Event
 from otel_gametrace.journal.values import salvage
 from otel_gametrace.recording.calls import ModelCall
 from otel_gametrace.recording.scope import RecorderContext, Scope, enclosing
-from otel_gametrace.runs.details import known
+from otel_gametrace.runs.details import ANSWERED, known
 from otel_gametrace.runs.facts import Details, text
 from otel_gametrace.world.changes import child_pointer, copy_value
 
@@ -122,9 +122,9 @@ class _Memory:
         return _with_tuples(copy_value(stored["value"]), set(map(str, stored.get("tuples", ()))))
 
     def _write_again(self, rerun: Pacer, step: Step) -> None:
-        link = {"outcome": "answered", "sequence": int(step.position)}
+        link = {"outcome": ANSWERED, "sequence": int(step.position)}
         if isinstance(self._scope, ModelCall):
-            self._scope._link = {"outcome": "answered"}
+            self._scope._link = {"outcome": ANSWERED}
         self._write(step.details | {"rerun": link})
         rerun.finish(step)
 

@@ -38,7 +38,7 @@ EXPORT_THREAD = "gametrace-export"
 _KEPT_BYTES = 64 * 1024
 _MAX_WARNINGS = 100
 
-_MAX_ID_CHARACTERS = 1024
+MAX_ID_CHARACTERS = 1024
 _NAMES = ("kind", "session_id", "actor_id", "input_id", "timeline_id")
 _IDS = ("trace_id", "span_id", "parent_span_id")
 
@@ -142,7 +142,7 @@ def checked(event: Event | Mapping[str, Any]) -> Event:
 
 def _check_name(field: str, value: object) -> None:
     if value is not None and not (
-        type(value) is str and value.strip() and len(value) <= _MAX_ID_CHARACTERS
+        type(value) is str and value.strip() and len(value) <= MAX_ID_CHARACTERS
     ):
         raise ValueError(f"{field} must be a str of 1 to 1,024 characters, not {value!r:.60}")
 

@@ -7,7 +7,6 @@ from typing import Any
 from otel_gametrace.content.capture import REQUEST_CONTENT
 from otel_gametrace.content.repeats import restored, shared_ends
 from otel_gametrace.history.playback import Selection
-from otel_gametrace.reruns.player import DRIFT, MISS
 from otel_gametrace.reruns.sameness import (
     LISTED,
     Differences,
@@ -17,6 +16,7 @@ from otel_gametrace.reruns.sameness import (
 )
 from otel_gametrace.reruns.script import MUTATION, REQUEST, RUN, VALUE, Script, Step, is_live
 from otel_gametrace.results import RerunResult, Row
+from otel_gametrace.runs.details import DRIFT, MISS
 from otel_gametrace.runs.facts import Details, section
 from otel_gametrace.world.changes import ABSENT, differences
 

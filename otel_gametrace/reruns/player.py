@@ -27,11 +27,8 @@ from otel_gametrace.reruns.script import (
     is_live,
     place_of,
 )
-from otel_gametrace.runs.details import known
+from otel_gametrace.runs.details import ANSWERED, DRIFT, MISS, known
 from otel_gametrace.runs.facts import Details, amount
-
-# The `outcome` in the link that a rerun's record has for each call and remembered value.
-ANSWERED, DRIFT, MISS = "answered", "drift", "miss"
 
 _Item = TypeVar("_Item")
 

@@ -10,6 +10,8 @@ from otel_gametrace.runs.facts import ANSWERED_COST, Details
 
 # The `type` of the input of a run that stands for one hooked call, made outside any run.
 LONE_CALL = "model.call"
+# The `outcome` in the link that a rerun's record has for each call and remembered value.
+ANSWERED, DRIFT, MISS = "answered", "drift", "miss"
 
 
 def known(**values: object) -> Details:
