@@ -162,15 +162,51 @@ class Recording:
                 if isinstance(work, tuple) and (stray_calls or work[1].input_id is not None):
                     yield self._recorded(*work)
 
-    def _recorded(self, run: Run, figures: RunFigures) -> RecordedRun:
-        return _recorded(run, figures)
-
     def events(self, kind: str | None = None) -> Iterator[Event]:
         """Everything that happened, in stored order, or only the events of one `kind`."""
         with explaining_file_errors(), self._source.named_in_errors():
             for entry in restored(self._source.entries()):
                 if kind in (None, entry.kind) and not entry.kind.startswith(kinds.BOOKKEEPING):
                     yield _event(entry)
+
+    def _recorded(self, run: Run, figures: RunFigures) -> RecordedRun:
+        first = run.first
+        return RecordedRun(
+            first.session_id,
+            first.actor_id,
+            first.input_id,
+            first.tick,
+            run.trace_id,
+            first.sequence,
+            first.timeline_id,
+            run.error,
+            run.unfinished,
+            figures.total_ms,
+            figures.total_tokens,
+            figures.cost,
+            [_recorded_call(*pair) for pair in zip(run.model_calls, figures.calls, strict=True)],
+            [
+                RecordedToolCall(
+                    call.tool,
+                    call.opened.get("arguments"),
+                    (call.closed or {}).get("result"),
+                    call.error,
+                    call.unfinished,
+                )
+                for call in run.tool_calls
+            ],
+            [
+                RecordedMutation(
+                    each.fact("type"),
+                    each.opened.get("payload"),
+                    each.fact("operationId"),
+                    each.status,
+                )
+                for each in run.changes
+            ],
+            dict(run.labels),
+            list(map(_recorded_score, run.scores)),
+        )
 
 
 @explaining_file_errors()
@@ -224,41 +260,4 @@ def _recorded_call(call: ModelCall, figures: ModelUse) -> RecordedModelCall:
         replies[0] if replies else None,
         dialogue.text_of(replies and replies[:1]),
         dialogue.requested_tools_of(call),
-    )
-
-
-def _recorded(run: Run, figures: RunFigures) -> RecordedRun:
-    first = run.first
-    return RecordedRun(
-        first.session_id,
-        first.actor_id,
-        first.input_id,
-        first.tick,
-        run.trace_id,
-        first.sequence,
-        first.timeline_id,
-        run.error,
-        run.unfinished,
-        figures.total_ms,
-        figures.total_tokens,
-        figures.cost,
-        [_recorded_call(*pair) for pair in zip(run.model_calls, figures.calls, strict=True)],
-        [
-            RecordedToolCall(
-                call.tool,
-                call.opened.get("arguments"),
-                (call.closed or {}).get("result"),
-                call.error,
-                call.unfinished,
-            )
-            for call in run.tool_calls
-        ],
-        [
-            RecordedMutation(
-                each.fact("type"), each.opened.get("payload"), each.fact("operationId"), each.status
-            )
-            for each in run.changes
-        ],
-        dict(run.labels),
-        list(map(_recorded_score, run.scores)),
     )
