@@ -43,10 +43,8 @@ def compare(
 ) -> None:
     """Say whether B differs from A by more than chance, in scores, cost, speed and tools."""
     from otel_gametrace.rules.comparison import compare_sources
-    from otel_gametrace.runs.prices import load_prices
 
-    listed = load_prices(prices) if prices else None
-    options.protect([Path(prices)] if prices and Path(prices).exists() else [], out)
+    listed = options.price_list(prices or None, out)
     pool = options.workers_for(workers, scheduler, skip_broken)
     reading = options.read_options(key_file)
     groups = [

@@ -91,9 +91,8 @@ def perf(
 ) -> None:
     """Show where the time, the tokens and the money went."""
     from otel_gametrace.query.many import perf_sources
-    from otel_gametrace.runs.prices import load_prices
 
-    listed = None if prices is None else load_prices(prices)
+    listed = options.price_list(prices, out)
     pool = options.workers_for(workers, scheduler, skip_broken)
     reading = options.read_options(key_file, recording)
     sources = options.all_sources(paths, reading, out, scheduler, recursive, pool.skipped)

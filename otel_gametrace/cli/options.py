@@ -22,6 +22,7 @@ from otel_gametrace.errors import InvalidInputError
 if TYPE_CHECKING:
     from otel_gametrace.formats import ReadOptions, Skipped, Source
     from otel_gametrace.query import many
+    from otel_gametrace.runs import prices
 
 
 class Style(StrEnum):
@@ -176,6 +177,13 @@ def workers_for(count: int | None, scheduler: str | None, skip_broken: bool) -> 
     from otel_gametrace.query import many
 
     return many.Workers(count, scheduler, Skipped(skip_broken))
+
+
+def price_list(name: str | None, out: Path | None) -> prices.Prices | None:
+    from otel_gametrace.runs.prices import load_prices
+
+    protect([*filter(Path.is_file, [Path(name or "")])], out)
+    return None if name is None else load_prices(name)
 
 
 def protect(inputs: list[Path], target: Path | None, flag: str = "--out") -> None:

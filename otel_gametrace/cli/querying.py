@@ -56,13 +56,11 @@ def query(
     from tempfile import SpooledTemporaryFile
 
     from otel_gametrace.query.sql import answering
-    from otel_gametrace.runs.prices import load_prices
 
-    listed = None if prices is None else load_prices(prices)
+    listed = options.price_list(prices, out)
     pool = options.workers_for(workers, scheduler, skip_broken)
     reading = replace(options.read_options(key_file, no_redact=no_redact), with_content=True)
-    given = [file for path in paths for file in path.glob("*.parquet")]
-    options.protect([*given, *filter(Path.is_file, [Path(prices or "")])], out)
+    options.protect([file for path in paths for file in path.glob("*.parquet")], out)
 
     def open_sources(named: list[Path]) -> list[Source]:
         return options.all_sources(named, reading, out, scheduler, recursive, pool.skipped)

@@ -91,9 +91,8 @@ def _save_tables(
     if find_spec("pyarrow") is None:
         raise GameTraceError("--to parquet needs PyArrow: install otel-gametrace[parquet]")
     from otel_gametrace.query.tables import write_tables
-    from otel_gametrace.runs.prices import load_prices
 
-    listed = None if prices is None else load_prices(prices)
+    listed = options.price_list(prices, folder)
     output.warn_all(write_tables(sources, folder, listed, pool).warnings)
     if pool.skipped.rows:
         raise output.CheckFailed

@@ -57,6 +57,16 @@ def test_a_report_replaces_no_input(flag, victim, evaluate, hostile, tmp_path):
     assert (result.code, "names an input" in result.err) == (1, True)
 
 
+@pytest.mark.parametrize("command", ["perf", "compare", "query"])
+def test_a_result_does_not_replace_the_price_list(command, gametrace, hostile, tmp_path):
+    prices = tmp_path / "prices.json"
+    prices.write_text(listed := '{"bard": {"input": 1, "output": 1}}')
+    first = {"perf": [], "compare": [hostile], "query": ["from runs"]}[command]
+    result = gametrace(command, *first, hostile, "--prices", prices, "--out", prices)
+    assert (result.code, "names an input" in result.err) == (1, True)
+    assert prices.read_text() == listed
+
+
 def test_without_anything_to_judge_by_it_is_a_usage_error(gametrace, hostile):
     assert gametrace("evaluate", hostile).code == 1
 
