@@ -209,7 +209,8 @@ class BlameResult(TypedDict):
     `captureAdvice` says what to set. `storedElsewhere` has the pointers of objects that the value
     has held by reference. The changes within those are not listed. A change that a later load undid
     is `abandoned`. A load has `save`: the `sequence` after which the world was as it was loaded,
-    and whether that is `certain`.
+    and whether that is `certain`. A change with `earliestTick` was made between that and its
+    `tick`. If that leaves the value unsure, `unsureWithin` has the range, such as "1..2".
     """
 
     pointer: str
@@ -218,6 +219,7 @@ class BlameResult(TypedDict):
     value: NotRequired[Any]
     complete: bool
     changes: list[Row]
+    unsureWithin: NotRequired[str]
     storedElsewhere: NotRequired[list[str]]
     captureAdvice: NotRequired[str]
     warnings: list[str]

@@ -17,7 +17,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def moment(tick: int | None, sequence: int | None) -> str:
+def moment(tick: int | str | None, sequence: int | None) -> str:
     """When something happened: at its tick, or without one at its entry."""
     return f"entry {sequence}" if tick is None else f"tick {tick}"
 

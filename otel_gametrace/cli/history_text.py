@@ -8,7 +8,14 @@ from typing import Any
 
 from otel_gametrace.cli.output import table
 from otel_gametrace.text import counted, moment
-from otel_gametrace.world.attribution import ALSO_POSSIBLE, NO_RUN, names_of
+from otel_gametrace.world.attribution import (
+    ALSO_POSSIBLE,
+    BETWEEN_TICKS,
+    EARLIEST_TICK,
+    NO_RUN,
+    names_of,
+    ticks_of,
+)
 
 _SHOWN = 10
 _COLUMNS = (
@@ -152,6 +159,9 @@ def render_blame(report: Mapping[str, Any], inputs: Sequence[str] = ()) -> Itera
     if any(ALSO_POSSIBLE in change for change in changes):
         yield ""
         yield 'Where a change has "or", several ran at once, and any of them may have made it.'
+    if "unsureWithin" in report or any(EARLIEST_TICK in change for change in changes):
+        yield ""
+        yield BETWEEN_TICKS
     if elsewhere := report.get("storedElsewhere"):
         yield ""
         yield "It has held objects that are stored elsewhere. For the changes within them, blame:"
@@ -187,7 +197,7 @@ def _through_loads(standing: Sequence[Mapping[str, Any]]) -> str | None:
     cells = _decision_cells(saved)
     who = f"{cells['actor'] or 'the game'}" + (f" with {saved['tool']}" if saved["tool"] else "")
     who += f" (or {names_of(saved[ALSO_POSSIBLE])})" if ALSO_POSSIBLE in saved else ""
-    return f"The value is from {who} at {moment(saved['tick'], saved['sequence'])}, {route}."
+    return f"The value is from {who} at {moment(ticks_of(saved), saved['sequence'])}, {route}."
 
 
 def show_command(inputs: Sequence[str], change: Mapping[str, Any]) -> str:
@@ -217,6 +227,9 @@ def _blame_headline(report: Mapping[str, Any]) -> str:
     )
     when = "" if report["tick"] is None else f" at tick {report['tick']}"
     value = f"is {_value_text(report, 'value')}" if "value" in report else "does not exist"
+    if ticks := report.get("unsureWithin"):
+        before = _value_text(report, "value") if "value" in report else "absent"
+        return f"{name} is unsure{when}. It was {before} until a change somewhere in ticks {ticks}."
     if not count:
         is_unchanged = "value" in report and "storedElsewhere" not in report
         return f"{name} {value}{when}" + (", as it began." if is_unchanged else ".")
@@ -326,7 +339,7 @@ def _doubt_cells(cause: dict[str, Any]) -> list[dict[str, object]]:
 
 def _time_cell(cause: dict[str, Any], timed: bool) -> dict[str, object]:
     """The tick or, in a record that has none, the entry."""
-    key, value = ("tick", cause["tick"]) if timed else ("entry", cause["sequence"])
+    key, value = ("tick", ticks_of(cause)) if timed else ("entry", cause["sequence"])
     return {key: "-" if value is None else str(value)}
 
 
@@ -336,7 +349,7 @@ def _decision_text(cause: dict[str, Any] | None) -> str:
         return "never set"
     if cause["cause"] == "start":
         return "from the starting state"
-    when = moment(cause["tick"], cause["sequence"])
+    when = moment(ticks_of(cause), cause["sequence"])
     if cause["cause"] != "mutation":
         return f"from {SNAPSHOTS.get(cause['cause'], 'a snapshot')} at {when}"
     cells = _decision_cells(cause)

@@ -12,6 +12,7 @@ from otel_gametrace.history.story import MODEL_CALL, VALUE_WIDTH, Line, lines_of
 from otel_gametrace.history.transcript import Transcript
 from otel_gametrace.results import Row
 from otel_gametrace.text import moment
+from otel_gametrace.world.attribution import ticks_of
 
 _LABEL_WIDTH = 9
 _LINE_END = re.compile(r"\r?\n")
@@ -37,7 +38,7 @@ def render_run(run: Row) -> list[str]:
 
 
 def _heading(row: Row) -> str:
-    when = moment(row["tick"], row["sequence"])
+    when = moment(ticks_of(row), row["sequence"])
     ids = {"session": row["sessionId"], "input": row["inputId"], "timeline": row["timelineId"]}
     facts = [f"{noun} {name}" for noun, name in ids.items() if name not in (None, "main")]
     if row.get("kind") == "snapshot":

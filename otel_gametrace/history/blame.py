@@ -26,7 +26,13 @@ from otel_gametrace.runs import facts
 from otel_gametrace.runs.assembler import assemble
 from otel_gametrace.runs.model import ModelCall, Run, ToolCall, WorldChange
 from otel_gametrace.text import moment
-from otel_gametrace.world.attribution import ALSO_POSSIBLE, also_possible
+from otel_gametrace.world.attribution import (
+    ALSO_POSSIBLE,
+    also_possible,
+    earliest_tick,
+    may_precede,
+    ticks_of,
+)
 from otel_gametrace.world.changes import (
     ABSENT,
     Change,
@@ -160,7 +166,8 @@ def blame_source(source: Source, pointer: str, selection: Selection) -> dict[str
     try:
         # Of a field such as a villager's cell, the question is who pointed it at another object.
         last = "".join(parse_pointer(pointer)[-1:])
-        tracker = _Tracker(pointer, keeps_last=not (last.isdigit() or last.startswith("[")))
+        keeps_last = not (last.isdigit() or last.startswith("["))
+        tracker = _Tracker(pointer, keeps_last)
     except ValueError as error:
         raise InvalidInputError(str(error)) from None
     playback = Playback(source, selection)
@@ -196,9 +203,11 @@ def blame_source(source: Source, pointer: str, selection: Selection) -> dict[str
         "Use an index, or a field that tells them apart."
         for label in sorted(tracker.ambiguous)
     )
+    ticks = _unsure_within(playback, _Tracker(pointer, keeps_last))
+    report |= {"unsureWithin": ticks} if ticks else {}
     if tracker.value is not ABSENT:
         report["value"] = tracker.value
-    elif not changes and not tracker.ambiguous:
+    elif not changes and not tracker.ambiguous and not ticks:
         warnings.append(_never_there(pointer, playback.replayer.state))
     if tracker.elsewhere:
         report["storedElsewhere"] = list(tracker.elsewhere)
@@ -206,6 +215,21 @@ def blame_source(source: Source, pointer: str, selection: Selection) -> dict[str
         report["captureAdvice"] = advice
     complete = not playback.gaps and playback.mismatch is None and not tracker.ambiguous
     return report | {"complete": complete, "changes": changes, "warnings": warnings}
+
+
+def _unsure_within(playback: Playback, tracker: _Tracker) -> str | None:
+    """The ticks of a change to the value that was left out, and yet may have been made in time."""
+    limit, later = playback.selection.until_tick, playback.unsure_until
+    if limit is None or later is None:
+        return None
+    further = Playback(playback.source, replace(playback.selection, until_tick=later))
+    found = None
+    for step in further:
+        if isinstance(step, Applied | Restored):
+            is_changed = tracker.follow(step.changes, further.replayer.state)
+            if is_changed and may_precede(cause := cause_of(step), limit):
+                found = found or ticks_of(cause)
+    return found
 
 
 def _across_loads(found: dict[int, Cause], plays: Plays) -> list[Cause]:
@@ -345,11 +369,13 @@ def cause_of(step: Applied | Restored) -> Cause:
     """What the step's own entry says. `trace_back` fills in the rest."""
     entry = step.entry
     mutation = step.mutation if isinstance(step, Applied) else None
-    others = also_possible(entry.details()) if mutation else []
+    details = entry.details() if mutation else {}
+    others = also_possible(details)
     return {
         "sequence": entry.sequence,
         "cause": "mutation" if isinstance(step, Applied) else step.reason,
         "tick": entry.tick,
+        **earliest_tick(details),
         "timelineId": entry.timeline_id,
         "operationalTimestamp": entry.timestamp,
         "sessionId": entry.session_id,

@@ -15,6 +15,7 @@ from otel_gametrace.journal import kinds
 from otel_gametrace.journal.entry import Entry
 from otel_gametrace.runs.commits import CONTINUING, snapshot_facts, timeline_of
 from otel_gametrace.text import some_of
+from otel_gametrace.world.attribution import earliest_tick, may_precede
 from otel_gametrace.world.base import World, as_read_back
 from otel_gametrace.world.changes import ABSENT
 
@@ -78,6 +79,15 @@ class Playback:
         """The record has mutations, and not one of them could be applied."""
         causes = {"unknown type", "no payload", "refused"}
         return not self.applied and not causes.isdisjoint(self.gap_counts)
+
+    @property
+    def unsure_until(self) -> int | None:
+        """The tick of the first change that was left out, if it may have been made in time."""
+        cut, limit = self._cut_at, self.selection.until_tick
+        if cut is None or limit is None or cut.kind != kinds.MUTATION:
+            return None
+        change = earliest_tick(cut.details()) | {"tick": cut.tick}
+        return cut.tick if may_precede(change, limit) else None
 
     def stop(self) -> None:
         self._stopped = True

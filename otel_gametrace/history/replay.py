@@ -71,6 +71,11 @@ def _report(
     report = _outcome(playback)
     problems = _problems(playback, allow_gaps)
     warnings = playback.warnings() + warnings + (playback.gap_messages() if allow_gaps else [])
+    if (later := playback.unsure_until) is not None:
+        warnings.append(
+            f"This world is unsure: a change that was found at tick {later} may have been made "
+            "already. `gametrace show` gives its range of ticks."
+        )
     if playback.mismatch is not None:
         report["divergence"] = _divergence(playback, playback.mismatch, good)
     elif not problems and not playback.matched and report["inertActions"] is None:

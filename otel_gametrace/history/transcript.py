@@ -49,7 +49,14 @@ from otel_gametrace.runs.figures import RunFigures
 from otel_gametrace.runs.model import ModelCall, Part, Run, ToolCall, WorldChange
 from otel_gametrace.runs.totals import RunReader, Watcher
 from otel_gametrace.text import some_of
-from otel_gametrace.world.attribution import ALSO_POSSIBLE, also_possible
+from otel_gametrace.world.attribution import (
+    ALSO_POSSIBLE,
+    BETWEEN_TICKS,
+    EARLIEST_TICK,
+    also_possible,
+    earliest_tick,
+    may_precede,
+)
 
 # So many runs wait for an earlier one that has not ended. After that, it comes when it does end.
 _MAX_WAITING = 5000
@@ -249,7 +256,11 @@ class Reading(Watcher):
 
     def _alone(self, who: Row, change: Row) -> list[Row]:
         wanted = self._wanted
-        if any(map(wanted.admits, [who, *change.get(ALSO_POSSIBLE, ())])) and wanted.finds(change):
+        possible = [who, *change.get(ALSO_POSSIBLE, ())]
+        if wanted.ticks and may_precede(who | change, last := wanted.ticks[-1]):
+            possible.append(who | {"tick": last})
+        if any(map(wanted.admits, possible)) and wanted.finds(change):
+            self.warn(BETWEEN_TICKS if EARLIEST_TICK in change else None, is_lack=False)
             return [who | change]
         return []
 
@@ -337,6 +348,7 @@ class Reading(Watcher):
         others = also_possible(change.opened)
         step = {"kind": "change", "sequence": change.first.sequence, "tick": change.first.tick}
         step |= {"type": change.fact("type"), "status": change.status}
+        step |= earliest_tick(change.opened)
         step |= self._world.effect_of(change) | known(errorMessage=change.fact("error"))
         return self.step(change, step | ({ALSO_POSSIBLE: others} if others else {}))
 

@@ -24,7 +24,7 @@ from otel_gametrace.recording.tracing import Tracing
 from otel_gametrace.runs import details as build
 from otel_gametrace.runs.details import known
 from otel_gametrace.runs.facts import Details
-from otel_gametrace.world.attribution import ALSO_POSSIBLE, CONTINUES
+from otel_gametrace.world.attribution import ALSO_POSSIBLE, CONTINUES, EARLIEST_TICK
 from otel_gametrace.world.base import Mutation, as_read_back, world_hash
 from otel_gametrace.world.changes import is_within
 from otel_gametrace.world.watching import WatchedWorld
@@ -295,7 +295,10 @@ class WatchRecorder(WorldRecorder):
         details |= author._name if isinstance(author, ToolCall) else {}
         details |= {ALSO_POSSIBLE: list(map(_described, others))} if others else {}
         if author is None:
-            ticks = (tick, begins.tick if begins else None, self._tick)
+            found_at = begins.tick if begins and tick is None else None
+            if found_at is not None and self._tick is not None and self._tick < found_at:
+                details[EARLIEST_TICK] = self._tick
+            ticks = (tick, found_at, self._tick)
             tick = next((each for each in ticks if each is not None), None)
             origin = Event("event", timeline_id=begins.timeline_id if begins else self.timeline)
         else:

@@ -24,7 +24,7 @@ from otel_gametrace.viewer.conversation import Conversation
 from otel_gametrace.viewer.page import Emit, Lines, Table
 from otel_gametrace.viewer.positions import Placing
 from otel_gametrace.viewer.world import WorldHistory
-from otel_gametrace.world.attribution import also_possible, names_of
+from otel_gametrace.world.attribution import EARLIEST_TICK, also_possible, earliest_tick, names_of
 
 _TYPES = {Run: "run", ModelCall: "model", ToolCall: "tool", WorldChange: "mutation"}
 _ENTRY_COLUMNS = ("sequence", "kind", "time", "tick", "lane", "part")
@@ -150,6 +150,7 @@ class WorkRow(Struct, rename="camel", gc=False):
     effect: int | None = None
     # Who else could have made a mutation, as a phrase.
     also_possible: str | None = None
+    earliest_tick: int | None = None
     provider: str | None = None
     first_token: float | None = None
     input_tokens: int | None = None
@@ -305,6 +306,7 @@ class Waterfalls:
         else:
             row.name = facts.text(part.opened.get("type"))
             row.also_possible = names_of(also_possible(part.opened)) or None
+            row.earliest_tick = earliest_tick(part.opened).get(EARLIEST_TICK)
         if isinstance(part, WorldChange) and part.repeated:
             row.note = "duplicate, not applied again"
         elif isinstance(part, WorldChange) and part.status == "uncertain":

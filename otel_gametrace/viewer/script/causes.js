@@ -16,7 +16,8 @@ export function causeOf(change) {
 export function describeCause({ entry, mutation }) {
   if (entry === null) return "the starting state";
   const { tick, time } = recording.entries;
-  const when = tick[entry] === null ? `at ${clock(time[entry])}` : `at tick ${tick[entry]}`;
+  const since = Number.isInteger(mutation?.earliestTick) ? `${mutation.earliestTick}..` : "";
+  const when = `at ${tick[entry] === null ? clock(time[entry]) : `tick ${since}${tick[entry]}`}`;
   const load = loadBefore(entry);
   if (!mutation) return `${load?.entry === entry ? loadName(load) : "the snapshot"} ${when}`;
   const tool = toolOf(mutation);
