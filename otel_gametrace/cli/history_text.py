@@ -217,7 +217,8 @@ def _quote(change: Mapping[str, Any]) -> str:
     if reply["certain"]:
         return f"{speaker} said {words}" if reply["text"] else f"{speaker} asked without a word"
     said = words if reply["text"] else "no words"
-    return f"perhaps not the cause: earlier in that run, {speaker} said {said}"
+    doubt = "perhaps not the cause: " if ALSO_POSSIBLE in change else ""
+    return f"{doubt}earlier in that run, {speaker} said {said}"
 
 
 def _blame_headline(report: Mapping[str, Any]) -> str:
@@ -249,7 +250,12 @@ def _field_cells(change: dict[str, Any], pointer: str) -> list[dict[str, object]
         {"field": field["pointer"][len(pointer) :], "change": transition(field)}
         for field in fields[:_FIELDS_SHOWN]
     ]
-    if change["through"] == "shift":
+    if shifts := change.get("shiftedBy"):
+        cells += (
+            {"change": f"(only shifted: {transition(each)} at {each['pointer']})"}
+            for each in shifts[:_FIELDS_SHOWN]
+        )
+    elif change["through"] == "shift":
         cells.append({"change": f"(shifted by {change['at']})"})
     if len(fields) > _FIELDS_SHOWN:
         cells.append({"change": f"(and {counted(len(fields) - _FIELDS_SHOWN, 'more field')})"})

@@ -3,14 +3,16 @@
 In a change, `at` is the place that was written. `through` says whether that is the value "itself",
 a "parent", a "child", or an earlier item of its list, which is a "shift". `cause` is "mutation", or
 the reason of the snapshot that brought the change. It is `ambiguous` if several objects had a label
-of the pointer. Its `reply` is not `certain` if that only came earlier in the run, or if someone
-else may have made the change.
+of the pointer. It has `shiftedBy` if all that happened is that those items were put into the
+value's list or taken out of it. Its `reply` is not `certain` if that only came earlier in the
+run, or if someone else may have made the change.
 """
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import reduce
 from operator import attrgetter
 from typing import Any
 
@@ -66,6 +68,8 @@ class _Tracker:
         self.place = pointer
         # Whether the last step changed that copy, if only by moving where an object is stored.
         self.is_rewritten = False
+        # Whether it took the value to another place.
+        self.has_moved = False
         # The targets of the references that it has held, other than those within it or around it.
         self.elsewhere: dict[str, None] = {}
         # The labels in the pointer that several objects have had at once.
@@ -82,12 +86,9 @@ class _Tracker:
         self.place, now = references.locate(self._steps, keeps_last=self._keeps_last)
         self.ambiguous |= references.ambiguous
         self.had_twins = self.had_twins[1], bool(references.ambiguous)
-        fields, is_inside = [], False
-        if changes is not None and was_at == self.place == self.pointer:
-            fields = [each for each in changes if touches(each, self.pointer)]
-            is_inside = was is not ABSENT and all(
-                each.pointer.startswith(f"{self.pointer}/") for each in fields
-            )
+        self.has_moved = was_at != self.place
+        inside = None if changes is None or was is ABSENT else self._inside(changes, was_at)
+        fields, is_inside = inside or [], inside is not None
         if is_inside:  # The value may be far larger than these changes.
             for each in fields:
                 self._mirror(each)
@@ -106,6 +107,21 @@ class _Tracker:
         if next(found, None) is None:
             return []
         return [it for it in fields if any(old.differences(references, *_sides(it)))]
+
+    def _inside(self, changes: list[Change], place: str) -> list[Change] | None:
+        """The changes within the value that was at `place`. None if it is now another value."""
+        found = []
+        for each in changes:
+            if each.pointer.startswith(f"{place}/"):
+                pointer = self.pointer + each.pointer[len(place) :]
+                found.append(Change(pointer, each.before, each.after, each.shifts))
+            elif touches(each, place):
+                if not each.shifts or (each.after is ABSENT and is_within(place, each.pointer)):
+                    return None
+                holder = each.pointer.rpartition("/")[0]
+                index, slash, rest = place[len(holder) + 1 :].partition("/")
+                place = f"{holder}/{int(index) + (-1 if each.after is ABSENT else 1)}{slash}{rest}"
+        return found if place == self.place else None
 
     def _note_targets(self, fields: list[Change], references: References) -> None:
         for field in fields:
@@ -326,12 +342,21 @@ def _described(
         found["ambiguous"] = True
     pointer = tracker.place
     reaching = [each for each in step.changes or () if touches(each, pointer)]
-    if pointer != tracker.pointer:  # A reference stays with its object when a list shifts.
+    if tracker.has_moved:  # A reference stays with its object when a list shifts.
         reaching = [each for each in reaching if _route(each, pointer) != "shift"]
+    elif reaching and all(_only_shifts(each, tracker) for each in reaching):
+        found["shiftedBy"] = [each.to_json() for each in reaching]
     found["through"] = _route(reaching[-1], pointer) if reaching else None
     found["at"] = reaching[-1].pointer if reaching else None
     found["fields"] = [each.to_json() for each in fields]
     return found
+
+
+def _only_shifts(change: Change, tracker: _Tracker) -> bool:
+    """When an item is taken out and the next takes its place, neither has changed."""
+    route = _route(change, tracker.place)
+    is_followed = change.shifts and change.after is ABSENT and tracker.value is not ABSENT
+    return route == "shift" or (route != "child" and is_followed)
 
 
 def _route(change: Change, pointer: str) -> str:
@@ -357,6 +382,12 @@ def _never_there(pointer: str, state: Any) -> str:
     references, steps = References(state), parse_pointer(pointer)
     for depth, step in enumerate(steps, 1):
         if (inner := references.locate(steps[:depth])[1]) is ABSENT:
+            if type(state) is list:
+                names = (key for item in state if type(item) is dict for key in item)
+                for name in dict.fromkeys(["name", *names]):
+                    meant = [*steps[: depth - 1], f"[{name}={step}]", *steps[depth:]]
+                    if references.locate(meant)[1] is not ABSENT:
+                        return f"{problem} It has {reduce(child_pointer, meant, '')}."
             keys = list(state) if type(state) is dict else []
             near = get_close_matches(step, keys, n=3) or keys[:8]
             choices = ", ".join(child_pointer(reached, key) for key in near)

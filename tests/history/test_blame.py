@@ -132,3 +132,40 @@ def test_recorded_text_cannot_steer_the_terminal(path, gametrace):
     shown = gametrace("blame", path, "/sign", "--format=text").out
     assert "\\x1b[31m{evil}" in shown
     assert not {"\x1b", "\x9b"} & set(shown)
+
+
+def robbed(path, *patch):
+    npcs = [{"name": "cat"}, {"name": "warden", "items": ["key", "torch", "bun"]}]
+    with playing(path, {"npcs": npcs}) as (recorder, _):
+        decide(recorder, 1, [{"op": "remove", "path": each} for each in patch])
+    return path
+
+
+@pytest.mark.parametrize(
+    "patch", [["/npcs/1/items/0"], ["/npcs/1/items/0", "/npcs/0"], ["/npcs/0", "/npcs/0/items/0"]]
+)
+def test_a_removal_is_told_as_one_through_a_label_too(path, patch):
+    report = gt.blame(robbed(path, *patch), pointer := "/npcs/[name=warden]/items")
+    assert report["value"] == ["torch", "bun"]
+    assert [it["fields"] for it in report["changes"]] == [
+        [{"pointer": f"{pointer}/0", "before": "key"}]
+    ]
+
+
+@pytest.mark.parametrize("npc", ["1", "[name=warden]"])
+@pytest.mark.parametrize("index", [0, 1, 2])
+def test_an_item_that_only_shifted_is_said_to(path, gametrace, npc, index):
+    robbed(path, "/npcs/1/items/0")
+    text = gametrace("blame", path, f"/npcs/{npc}/items/{index}", "--format=text").out
+    assert '(only shifted: removed "key" at /npcs/1/items/0)' in text
+
+
+def test_the_last_item_of_a_list_is_removed_and_not_shifted(path):
+    (change,) = gt.blame(robbed(path, "/npcs/1/items/2"), "/npcs/1/items/2")["changes"]
+    assert "shiftedBy" not in change
+
+
+def test_a_name_in_the_place_of_an_index_leads_to_its_label(path):
+    (warning,) = gt.blame(robbed(path, "/npcs/0"), "/npcs/warden/items")["warnings"]
+    assert warning.endswith("It has /npcs/[name=warden]/items.")
+    assert "It has" not in gt.blame(path, "/npcs/baker/items")["warnings"][0]

@@ -64,7 +64,8 @@ def test_a_reply_that_may_not_have_asked_is_not_given_as_the_cause(path, gametra
         for gold in range(gifts):
             give(run, gold + 1)
     assert quotes(path) == [("Hm.", False)] * gifts
-    assert "perhaps not the cause" in gametrace("blame", path, "/gold", "--format=text").out
+    lines = gametrace("blame", path, "/gold", "--format=text").out.splitlines()
+    assert lines.count('  earlier in that run, old smith said "Hm."') == gifts
 
 
 def test_one_request_accounts_for_one_call(path):
@@ -82,7 +83,7 @@ def test_a_reply_that_came_after_the_change_is_not_quoted(path):
     assert "reply" not in gt.blame(path, "/gold")["changes"][0]
 
 
-def test_a_change_that_another_may_have_made_has_no_certain_reply(path):
+def test_a_change_that_another_may_have_made_has_no_certain_reply(path, gametrace):
     change = {"type": "json.merge", "payload": {"gold": 1}, "status": "committed"}
     change |= {"toolCallId": "a", "alsoPossible": [{"actorId": "thief"}]}
     reply = {"streamEvent": "Completed", "requestedTools": ["give"], "result": "Take it."}
@@ -94,6 +95,7 @@ def test_a_change_that_another_may_have_made_has_no_certain_reply(path):
         ):
             recorder.processor.emit(gt.Event(kind, details, "s", "smith", "i"))
     assert quotes(path) == [("Take it.", False)]
+    assert "perhaps not the cause" in gametrace("blame", path, "/gold", "--format=text").out
 
 
 def test_without_capture_it_names_the_setting(path, gametrace):

@@ -90,7 +90,7 @@ export class ValueHistory {
       more: Math.max(0, fields.length - MOST_FIELDS),
       isAmbiguous: this.before.hasMetTwins || this.after.hasMetTwins,
       setBy: node?.change,
-      isShift: node && place === this.pointer && reaching.every((each) => onlyShifts(each, place)),
+      isShift: node && oldPlace === place && reaching.every((each) => onlyShifts(each, place)),
     };
   }
 
