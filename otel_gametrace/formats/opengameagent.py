@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from itertools import filterfalse
-from operator import attrgetter
 from typing import Annotated, Literal, NoReturn
 
 import msgspec
@@ -19,10 +18,11 @@ from msgspec import Meta, Raw, Struct, field
 
 from otel_gametrace.errors import InvalidInputError
 from otel_gametrace.formats.base import Format, Source
+from otel_gametrace.formats.spans import interpreted
 from otel_gametrace.journal import imports, kinds
 from otel_gametrace.journal.disk import open_to_read
 from otel_gametrace.journal.entry import Entry, Tick, decode_despite_surrogates, is_whole_json
-from otel_gametrace.journal.integrity import Verdict
+from otel_gametrace.journal.integrity import Integrity, Verdict
 from otel_gametrace.journal.lines import Follow, LineReader, filled, number_of
 from otel_gametrace.journal.timestamps import parse_time, parse_times
 from otel_gametrace.journal.values import load_strict, nests_deeper
@@ -50,13 +50,17 @@ class _Line(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=Tr
 
 _decode = msgspec.json.Decoder(_Line).decode
 _encode = msgspec.json.Encoder().encode
-_ids_of = attrgetter("session_id", "actor_id", "input_id", "timeline_id")
 _OPEN_BRACKET = ord("[")
 _ESCAPED = re.compile(r"""[^ -~]|["&'+<>`\\]""")
 _SHORT = {"\\": r"\\", "\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
 
 class OpenGameAgentSource(Source):
+    def entries(self, follow: Follow | None = None) -> Iterator[Entry]:
+        """The format has no states in parts, so there is nothing to join."""
+        self.integrity = Integrity()
+        return interpreted(self._read(follow), self.integrity)
+
     def growing(self) -> Source:
         return copy(self)
 
@@ -160,7 +164,9 @@ class Parser:
         if len(self._sound) + len(self._sound_calendars) > 2000:
             self._sound, self._sound_calendars = set(), {None}
         used = {it.kind for it in decoded}
-        for name in used.union(*set(map(_ids_of, decoded))) - self._sound:
+        ids = {it.session_id for it in decoded} | {it.actor_id for it in decoded}
+        ids |= {it.input_id for it in decoded} | {it.timeline_id for it in decoded}
+        for name in (used | ids) - self._sound:
             if not name.strip() or len(name.encode("utf-16-le")) > 2 * MAX_NAME_UNITS:
                 raise ValueError("the kind or an id is blank, or over 1,024 characters")
             self._sound.add(name)

@@ -6,6 +6,8 @@ import time
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
+import orjson
+
 if sys.platform == "win32" and sys.version_info < (3, 13):
     # There, `time.time_ns` advances in steps of 15.6 ms, so a short call would measure 0.
     from otel_gametrace.journal import windows as _clock
@@ -18,8 +20,11 @@ _match = re.compile(
     r"(\d{4}-\d\d-\d\d(?:T\d\d:\d\d(?::\d\d)?)?)(?:(?<=:\d\d:\d\d)\.(\d{1,9})\d*)?(Z|[+-]\d\d:\d\d)?",
     re.ASCII,
 ).fullmatch
-_CLOCK = r"\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d(?:\.\d{1,9}+)?+"
-_ALIKE = re.compile(rf"{_CLOCK}(Z|[+-]\d\d:\d\d)\n(?:{_CLOCK}\1\n)*", re.ASCII)
+_SECONDS = r"[0-5][0-9](?:\.[0-9]{1,9}+|)"
+# A stretch of times, one on each line, that share their minute and their offset.
+_STRETCH = re.compile(
+    rf"(\d{{4}}-\d\d-\d\dT\d\d:\d\d:){_SECONDS}(Z|[+-]\d\d:\d\d)\n(?:\1{_SECONDS}\2\n)*", re.ASCII
+)
 
 
 def parse_time(text: str) -> int:
@@ -33,26 +38,20 @@ def parse_time(text: str) -> int:
 
 
 def parse_times(texts: list[str]) -> list[int]:
-    """`parse_time` of each, several times faster when all are written alike."""
-    offset = _common_offset(texts)
-    if offset is None:
-        return list(map(parse_time, texts))
-    cut = -len(offset)
-    minutes = [text[:16] for text in texts]
-    starts = {minute: _start_of_second(minute, offset) for minute in set(minutes)}
-    # A double holds the nanoseconds of one minute with room to spare.
-    return [
-        starts[minute] + int(float(text[17:cut]) * 1e9 + 0.5)
-        for minute, text in zip(minutes, texts, strict=True)
-    ]
+    """`parse_time` of each, several times faster when they are written in full and lie close."""
+    times: list[int] = []
+    for lines, minute, offset in _stretches(texts):
+        # The seconds "07.25" become the JSON number 107.25e9, which a double holds exactly.
+        numbers = lines[len(minute) : -len(offset) - 1].replace(f"{offset}\n{minute}", "e9,1")
+        start = _start_of_second(minute[:-1], offset) - 100_000_000_000
+        times += [start + each for each in map(float.__trunc__, orjson.loads(f"[1{numbers}e9]"))]
+    return times or list(map(parse_time, texts))
 
 
 def check_times(texts: list[str]) -> None:
     """Raises what `parse_times` would, without working the times out."""
-    offset = _common_offset(texts)
-    if offset is not None:  # Then only their minutes can still be wrong.
-        texts = [minute + offset for minute in {text[:16] for text in texts}]
-    for text in texts:
+    # In a stretch, only the minute and the offset can still be wrong.
+    for text in [minute[:-1] + offset for _, minute, offset in _stretches(texts)] or texts:
         parse_time(text)
 
 
@@ -73,11 +72,12 @@ def offset_of(text: str) -> str:
     return text[-6:] if text[-3] == ":" and text[-6] in "+-" else "+00:00"
 
 
-def _common_offset(texts: list[str]) -> str | None:
-    """Given only if all are written alike, and are sound from their seconds on."""
+def _stretches(texts: list[str]) -> list[tuple[str, ...]]:
+    """Each stretch with its minute and its offset. There are none unless every text is in one."""
     joined = "\n".join(texts) + "\n"
-    alike = _ALIKE.fullmatch(joined)
-    return alike[1] if alike and joined.count("\n") == len(texts) else None
+    found = [match.group(0, 1, 2) for match in _STRETCH.finditer(joined)]
+    is_whole = sum(len(each[0]) for each in found) == len(joined)
+    return found if is_whole and joined.count("\n") == len(texts) else []
 
 
 @lru_cache(maxsize=256)

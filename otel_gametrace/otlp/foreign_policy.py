@@ -106,7 +106,7 @@ class SpanPolicy:
         self._shortened = lru_cache(maxsize=1024)(self._shorten)
         items = [keep] if isinstance(keep, str) else keep or ()
         self.keep = tuple(sorted({n.strip() for item in items for n in item.split(",")} - {""}))
-        self._is_kept = _matcher(self.keep)
+        self._is_kept = _matcher(*self.keep)
         self._keeps_span_names = INPUTS in self.capture.classes or self._is_kept(SPAN_NAME)
         self._rule_for = lru_cache(maxsize=4096)(self._choose_rule)
 
@@ -177,12 +177,13 @@ class SpanPolicy:
             return self._name
         if key == dialects.ENTITY and not of_tool and INPUTS not in self.capture.classes:
             return lambda value: None if is_prose(str(value), {}) else self._name(value)
-        for content_class, matches in _IS_CONTENT.items():
+        for content_class, patterns in _CONTENT.items():
+            matches = _matcher(*patterns.split())
             if matches(key) or matches(f"{event}/{key}"):
                 # What goes into a tool is its arguments, whatever the attribute is called.
                 wanted = ARGUMENTS if of_tool and content_class == INPUTS else content_class
                 return scrub if wanted in self.capture.classes else None
-        if _is_allowed(key):
+        if _matcher(*_ALLOWED)(key):
             return self._name
         if dialects.is_kind_key(key):
             return lambda value: value if dialects.kind_word(value) else _number(value)
@@ -256,9 +257,7 @@ def _numbers_in(value: Any) -> Any:
     return None
 
 
-def _matcher(patterns: Iterable[str]) -> Callable[[str], object]:
+@lru_cache(maxsize=64)
+def _matcher(*patterns: str) -> Callable[[str], object]:
+    """It is compiled on first use, since most commands never look at an attribute."""
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)").match
-
-
-_is_allowed = _matcher(_ALLOWED)
-_IS_CONTENT = {name: _matcher(patterns.split()) for name, patterns in _CONTENT.items()}
