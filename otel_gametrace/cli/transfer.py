@@ -41,7 +41,7 @@ def convert(
     out: options.Out = None,
     lean: options.Lean = False,
     strip_content: Annotated[
-        bool, flag("--strip-content", "Make a copy without any captured content.")
+        bool, flag("--strip-content", "Leave out captured content. The world and your events stay.")
     ] = False,
     capture: options.Capture = None,
     keep: options.Keep = None,

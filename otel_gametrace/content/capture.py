@@ -361,6 +361,12 @@ _KEYS: dict[Callable[[CapturePolicy, str, Any], object], str] = {
 _CHECKS = {key: check for check, keys in _KEYS.items() for key in keys.split()}
 
 
+def is_games_own(kind: str) -> bool:
+    """Whether an entry of this kind is an event that the game itself has named."""
+    ours = (kinds.BOOKKEEPING, "otel.", "world.", "policy.", kinds.REMEMBERED, kinds.SCORE)
+    return not kind.startswith((*LIFECYCLE, *ours))
+
+
 def without_content(kind: str, details: dict[str, Any]) -> dict[str, Any]:
     """Details that have been through a `CapturePolicy`, with None in the place of their content."""
     if kind.startswith(kinds.BOOKKEEPING) or (kind.startswith("world.") and kind != kinds.OUTCOME):

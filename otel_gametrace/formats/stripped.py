@@ -13,7 +13,7 @@ from contextlib import suppress
 from msgspec import Raw
 from msgspec.structs import replace
 
-from otel_gametrace.content.capture import CapturePolicy, without_content
+from otel_gametrace.content.capture import CapturePolicy, is_games_own, without_content
 from otel_gametrace.content.repeats import CONTENT_ID
 from otel_gametrace.errors import InvalidInputError
 from otel_gametrace.formats.base import ReadOptions, Source
@@ -34,6 +34,11 @@ from otel_gametrace.runs.facts import Details, section, text
 _NOT_OF_THE_COPY = ("keep", "erasable", SIGNING_KEY_ID)
 # The keys of other entries that point to content.
 _POINTERS = (CONTENT_ID, content_file.DIGEST, content_file.ERASED_KEY)
+_WORLD = (kinds.SNAPSHOT, kinds.MUTATION, kinds.CHECKPOINT)
+_STAYS = (
+    "The world and the game's own events stay in the copy, with any dialogue in them, such as a "
+    "watched chat history."
+)
 
 
 class StrippedSource(Source):
@@ -42,14 +47,15 @@ class StrippedSource(Source):
     def __init__(self, original: Source) -> None:
         super().__init__([], original.options)
         self.name, self._original = original.name, original
-        has_spans = False
+        has_spans = has_game_data = False
         for last in original.stored():
             self._head, has_spans = last.hash, has_spans or last.kind == kinds.SPAN
+            has_game_data |= last.kind in _WORLD or is_games_own(last.kind)
         found = original.integrity
         if found.needs_key:
             problem = "the record is keyed. Give its key with --key-file or GAMETRACE_KEY."
             raise InvalidInputError(problem, self.name)
-        self._warnings = list(found.warnings)
+        self._warnings = [*found.warnings, *[_STAYS] * has_game_data]
         self._key = original.options.key if "keyId" in found.header else None
         own_id = hashlib.sha256(f"stripped {self._head}".encode()).hexdigest()[:32]
         self._header = chain.chain_header(own_id, self._key) | {

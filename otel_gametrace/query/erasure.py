@@ -114,7 +114,7 @@ def erase_from(sources: Sequence[Source], wanted: Wanted, dry_run: bool) -> dict
     others = [it.name for it in sources if not _is_record(it)]
     if not records:
         problem = "this is no record with erasable content. `gametrace convert --strip-content`"
-        raise InvalidInputError(f"{problem} writes a copy without content.", others[0])
+        raise InvalidInputError(f"{problem} writes a copy without captured content.", others[0])
     matches = _Matches()
     reports = [_erase(record, wanted, matches, dry_run=True) for record in records.values()]
     if not dry_run:  # It looks again under the lock, since a game may have appended meanwhile.
@@ -363,9 +363,10 @@ class _Survey:
         elif place == "chain":
             raise InvalidInputError(
                 f"the content of entry {sequence} is in the chain, where it cannot be erased. "
-                "`gametrace convert --strip-content` writes a copy without any content, to keep in "
-                "this record's place. For new records, use capture=gt.Capture(..., erasable=True) "
-                "or `serve --erasable`.",
+                "`gametrace convert --strip-content` writes a copy without captured content, to "
+                "keep in this record's place. The world and the game's own events stay in it, "
+                "with any dialogue that they hold. For new records, use "
+                "capture=gt.Capture(..., erasable=True) or `serve --erasable`.",
                 str(path),
             )
         else:

@@ -8,9 +8,9 @@ from otel_gametrace.content.capture import (
     ARGUMENTS,
     CLASSES,
     INPUTS,
-    LIFECYCLE,
     REQUEST_CONTENT,
     RESULTS,
+    is_games_own,
 )
 from otel_gametrace.content.redaction import REDACTED
 from otel_gametrace.content.repeats import restored
@@ -38,7 +38,6 @@ from otel_gametrace.world.base import world_hash
 RUN, TOOL, MUTATION, VALUE = "run", "tool call", "mutation", "remembered value"
 REQUEST, ANSWER, END, TICK = "model call", "answer", "end", "tick"
 
-_NOT_THE_GAMES = ("otel.", "world.", "policy.", kinds.REMEMBERED, kinds.SCORE)
 _FATES = {ERASED: "was erased.", MISSING: "is missing. Put the record's .content file beside it."}
 _ADVICE = 'Record the game again with capture="inputs,results".'
 _NOT_HEARD = (
@@ -267,7 +266,7 @@ class Script:
             self.crash = f"{details.get('exception')} in {details.get('function')}"
         elif kind == kinds.CHECKPOINT:
             self.hashes.append((entry.tick, entry.details().get("hash")))
-        elif run is not None and not kind.startswith((*LIFECYCLE, *_NOT_THE_GAMES)):
+        elif run is not None and is_games_own(kind):
             what = f"the event {kind!r}{place_of(entry.actor_id, run.tick)}"
             self.contents.append((None, what, world_hash(entry.details())))
         self.has_world |= kind == kinds.SNAPSHOT

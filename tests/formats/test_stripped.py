@@ -270,3 +270,17 @@ def test_it_goes_with_any_format_but_not_with_capture(to, tmp_path, gametrace):
     assert (result.code, b"sell_item" in result.stdout) == (0, True)
     assert b"Quillfeather" not in result.stdout
     assert gametrace("convert", path, "--to", to, "--strip-content", "--capture", "all").code == 1
+
+
+@pytest.mark.parametrize("place", ["world", "event", "input"])
+def test_it_warns_of_the_words_that_may_stay(place, tmp_path, gametrace):
+    path, world = tmp_path / "s.jsonl", gt.watch({"history": [SAID]}) if place == "world" else None
+    with (
+        gt.record(path, world=world, capture="all") as recorder,
+        recorder.run(session="s", actor="smith", input=SAID) as run,
+    ):
+        if place == "event":
+            run.event("chat.line", {"line": SAID})
+    result = gametrace("convert", path, "--strip-content")
+    stays = place != "input"
+    assert (b"Quillfeather" in result.stdout, "stay in the copy" in result.err) == (stays, stays)
