@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from otel_gametrace.cli import history_text, options, output, text, transfer
+from otel_gametrace.cli import history_text, options, output, progress, text, transfer
 from otel_gametrace.cli.options import option
 
 _GOLD_RULE = {"name": "gold is conserved", "conserved": "sum(*.gold)"}
@@ -156,12 +156,16 @@ def rerun(
 ) -> None:
     """Play the game's real code again on a record's answers, and compare the two games."""
     from otel_gametrace.cli.rerun_text import render_rerun
-    from otel_gametrace.recording.rerunning import rerun_command
+    from otel_gametrace.recording.rerunning import run_game
     from otel_gametrace.reruns.plan import Plan
 
-    source = options.one_source([record], options.read_options(key_file, recording))
     with output.diverting_prints():
-        report = rerun_command(Plan(source, out, allow_drift, live_from_tick, world), command)
+        with progress.shown():
+            source = options.one_source([record], options.read_options(key_file, recording))
+            plan = Plan(source, out, allow_drift, live_from_tick, world)
+        crash = run_game(plan, command)
+        with progress.shown():
+            report = plan.result(crash=crash)
     output.conclude(dict(report), render_rerun, style, None)
 
 

@@ -27,5 +27,11 @@ def render_rerun(report: Mapping[str, Any]) -> Iterator[str]:
         yield from problem.split("\n")
     if report["divergence"] is not None:
         yield from field_lines(report["divergence"], ("recorded", "now"))
+        if not (report["drift"] or report["live"]):
+            yield ""
+            yield (
+                "If the code is unchanged, something from outside, such as dice or the clock, was "
+                "not remembered. See `recorder.remember`."
+            )
     if report["path"] is not None:
         yield f"The new record is {report['path']}"

@@ -61,7 +61,11 @@ def claim(first: Path, mode: Mode, key: bytes | None) -> Claim:
             claimed = _erase(paths, files)
             content_file.delete_all(first)
         elif 1 not in paths or any(path.stat().st_size for path in paths.values()):
-            raise WriteError(f"{first} already exists; use mode='append' or mode='overwrite'")
+            raise WriteError(
+                f"{first} already exists. Give each launch a file of its own, such as one with the "
+                "time in its name. Or use mode='overwrite', or mode='append', though appended "
+                "launches cannot be rerun."
+            )
         else:
             claimed = Claim(files[1])
         on_failure.pop_all()

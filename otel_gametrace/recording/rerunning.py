@@ -246,8 +246,11 @@ def rerun(
     return Rerun(Plan(source, out, allow_drift, live_from_tick, world))
 
 
-def rerun_command(plan: Plan, command: Sequence[str]) -> RerunResult:
-    """Runs a game in a process of its own. What that prints goes to standard error."""
+def run_game(plan: Plan, command: Sequence[str]) -> str | None:
+    """Runs a game in a process of its own, and returns how it crashed, if it did.
+
+    What the game prints goes to standard error.
+    """
     source = plan.script.source
     settings = {
         "paths": [str(each.absolute()) for each in source.files],
@@ -263,8 +266,7 @@ def rerun_command(plan: Plan, command: Sequence[str]) -> RerunResult:
     except OSError as error:
         problem = f"the game cannot be started: {error.strerror}. Check the command after --."
         raise InvalidInputError(problem, command[0]) from None
-    crash = f"ended with the exit code {game.returncode}" if game.returncode else None
-    return plan.result(crash=crash)
+    return f"ended with the exit code {game.returncode}" if game.returncode else None
 
 
 def begin_as_launched() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from otel_gametrace.content.capture import REQUEST_CONTENT
 from otel_gametrace.content.repeats import restored, shared_ends
 from otel_gametrace.history.playback import Selection
+from otel_gametrace.journal.entry import is_by_bridge
 from otel_gametrace.reruns.sameness import (
     LISTED,
     Differences,
@@ -63,6 +64,11 @@ def compare(
         else:
             found = differences_of(original, new, selection)
             found.problems[:0] = listed("The game did not ask for", [str(it) for it in unused])
+            # The later launches explain the differences, unless it was a bridge that restarted.
+            is_short = new.launches < original.launches
+            is_short &= not is_by_bridge(original.integrity.header)
+            if is_short and (found.divergence or found.problems):
+                found = Differences(problems=[_launches_text(original)])
         warnings += [*found.warnings, *_in_other_ticks(original, given), *new.integrity.warnings]
     problems = [_divergence_text(found.divergence)] if found.divergence else []
     problems += found.problems
@@ -72,7 +78,7 @@ def compare(
         warnings.append(f"The game raised {new.crash}, as the recorded game did.")
     elif crash or (new is not None and (new.crash or original.crash)):
         problems.insert(0, _crash_text(original, new, crash))
-    warnings += _doubts(original, live_from_tick)
+    warnings += (it for it in _doubts(original, live_from_tick) if it not in problems)
     return {
         "passed": not problems,
         "path": new.source.name if new else None,
@@ -209,6 +215,8 @@ def _stop_text(why: str, miss: Row | None, original: Script, stop: Details, has_
         lines.append("The game had gone otherwise before that:")
     elif miss is not None:
         lines.append("If that is meant, allow it with --allow-drift.")
+    elif why.startswith(f"the {VALUE} "):
+        lines.append("If the game has only since begun to remember it, record the game again.")
     return "\n".join(lines)
 
 
@@ -236,6 +244,13 @@ def _divergence_text(divergence: Row) -> str:
     return f"The worlds part {when}, first in {field['pointer'] or 'the whole world'}."
 
 
+def _launches_text(original: Script) -> str:
+    return (
+        f"The record holds {original.launches} launches of the game, and a rerun is one. Record "
+        "the game again, with a file for each launch."
+    )
+
+
 def _doubts(original: Script, live_from_tick: int | None) -> Iterator[str]:
     """What may have been given again in another form than the game had got it."""
     redacted = [call.request for call in original.calls if call.is_redacted]
@@ -247,5 +262,5 @@ def _doubts(original: Script, live_from_tick: int | None) -> Iterator[str]:
         if (kind := step.details.get("storedAsJson")) and not is_live(step.tick, live_from_tick):
             yield f"The remembered value {step.name!r} held a {kind}, and was given as plain JSON."
     if original.launches > 1:
-        yield f"The record holds {original.launches} launches of the game, and a rerun is one."
+        yield _launches_text(original)
     yield from original.integrity.warnings

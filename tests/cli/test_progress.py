@@ -5,9 +5,12 @@ import sys
 
 import pytest
 
+import otel_gametrace as gt
 from otel_gametrace.cli import main, output, progress
 from otel_gametrace.journal.disk import open_to_read
 from otel_gametrace.query import many
+from otel_gametrace.recording import rerunning
+from otel_gametrace.reruns import plan
 from tests.support.peers import wait_until
 from tests.support.records import record_sales
 
@@ -56,6 +59,30 @@ def test_a_command_shows_it_until_its_result(monkeypatch, tmp_path):
     monkeypatch.setattr(many, "summarize_sources", slowly)
     assert main(["summarize", str(record_sales(tmp_path / "s.jsonl"))]) == 0
     assert [*terminal.screen()] == [""]
+
+
+def test_a_rerun_shows_it_before_and_after_the_game_but_not_during_it(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    gt.record(path := tmp_path / "s.jsonl", capture="all").close()
+
+    def slowly(function):
+        def wait_for_the_line(*arguments):
+            shown = terminal.getvalue().count(" s)")
+            wait_until(lambda: terminal.getvalue().count(" s)") > shown, "the line")
+            return function(*arguments)
+
+        return wait_for_the_line
+
+    during = []
+    monkeypatch.setattr(plan, "Script", slowly(plan.Script))
+    monkeypatch.setattr(plan, "compare", slowly(plan.compare))
+    monkeypatch.setattr(
+        rerunning,
+        "run_game",
+        lambda *_: during.extend([*terminal.screen(), progress._ended.is_set()]),
+    )
+    assert main(["rerun", str(path), "--", "game"]) == 2
+    assert (during, [*terminal.screen()]) == (["", True], [""])
 
 
 def test_a_log_gets_none(gametrace, tmp_path):

@@ -58,7 +58,7 @@ def test_threads_share_one_chain_across_rotation(path):
 
 def test_create_never_destroys_and_overwrite_removes_the_whole_set(path):
     write(path, 50, max_file_bytes=4000)
-    with pytest.raises(gt.WriteError, match="already exists"):
+    with pytest.raises(gt.WriteError, match=r"already exists\. Give each launch a file"):
         JournalWriter(path)
     assert gt.summarize(path)["entries"] == 50
     write(path, 1, mode="overwrite")

@@ -94,6 +94,7 @@ def test_a_divergence_shows_both_values_and_who_set_them(rerun):
 
     assert done.returncode == 2
     assert "The worlds part at tick 1, first in /bag/0." in done.stdout
+    assert "was not remembered. See `recorder.remember`." in done.stdout
     recorded, now = (it for it in done.stdout.splitlines() if "sword" in it.lower())
     assert recorded.split()[:2] == ["recorded", '"sword"']
     assert now.split()[:2] == ["now", '"SWORD"']

@@ -91,8 +91,23 @@ def test_a_value_that_is_not_in_the_record_stops_the_rerun(path):
     with gt.rerun(path) as rerun:
         remembered(path, never, name="clock")
     assert rerun.result["problems"] == [
-        "The rerun stopped, since the remembered value 'clock' is not in the record."
+        "The rerun stopped, since the remembered value 'clock' is not in the record.\n"
+        "If the game has only since begun to remember it, record the game again."
     ]
+
+
+def test_appended_launches_are_named_in_the_place_of_their_differences(path):
+    def launch():
+        with gt.record(path, world=gt.watch(state := {}), capture="all", mode="append") as recorder:
+            state["dice"] = recorder.remember("dice", random.random)
+
+    launch()
+    launch()
+    with gt.rerun(path) as rerun:
+        launch()
+    (problem,) = rerun.result["problems"]
+    assert problem.endswith("Record the game again, with a file for each launch.")
+    assert (rerun.result["divergence"], problem in rerun.result["warnings"]) == (None, False)
 
 
 def test_each_actor_gets_its_own_dice_whatever_the_threads_do(path):
