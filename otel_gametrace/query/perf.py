@@ -110,7 +110,7 @@ class Performance(Result, Watcher):
             "warnings": [
                 *sorted(set(self.warnings)),
                 *overlap_warnings(self.origins),
-                *_warnings(runs, self.outside, self.totals),
+                *_warnings(runs, self.outside, self.totals, self._prices),
             ],
         }
 
@@ -419,7 +419,7 @@ def _samples_json(samples: dict[str, dict[str, list[Details]]]) -> Row:
 
 
 def _warnings(
-    runs: Sequence[RunFigures], outside: Sequence[RunFigures], totals: Totals
+    runs: Sequence[RunFigures], outside: Sequence[RunFigures], totals: Totals, prices: Prices | None
 ) -> Iterator[str]:
     calls = [call for run in (*runs, *outside) for call in run.calls]
     if any(run.source == COREAI for run in (*runs, *outside)):
@@ -447,5 +447,6 @@ def _warnings(
         cached = any(call.cache_read_tokens or call.cache_write_tokens for call in unpriced)
         yield (
             f"Model calls with tokens but no cost: {others.total()}. Give --prices a price for "
-            f"{named}{', cached tokens included' if cached else ''}."
+            f"{named}{', cached tokens included' if cached else ''}"
+            + (", or try `--prices public`." if prices is None else ".")
         )

@@ -263,7 +263,7 @@ class WatchRecorder(WorldRecorder):
             places = [f"{place or 'the root'} ({what})" for place, what in left_out.items()]
             more = len(places) - _PLACES_IN_A_WARNING
             named = ", ".join(places[:_PLACES_IN_A_WARNING]) + f" and {more} more" * (more > 0)
-            advice = "Name what does not matter in `exclude`, and this warning goes."
+            advice = "Name what does not matter in `gt.watch(game, exclude=[...])`, and this goes."
             self._sink.warn_once(
                 named, f"`watch` leaves out what it cannot store: {named}. {advice}"
             )

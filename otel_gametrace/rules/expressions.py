@@ -1,5 +1,6 @@
 """JMESPath, as specs use it. An expression only reads JSON, so a spec still runs no code."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,10 @@ from jmespath.functions import Functions
 from jmespath.visitor import TreeInterpreter
 
 from otel_gametrace.world.references import References
+
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|`[^`]*`")
+_LOGIC_IN_WORDS = re.compile(r"(?<![\w.])(not|and|or)\b", re.IGNORECASE)
+_SIGNS = "Write ! for not, && for and, and || for or."
 
 
 class Unanswerable(Exception):
@@ -25,14 +30,18 @@ class Expression:
             called = set(_functions_in(self._tree))
         except JMESPathError as error:
             reason = str(error).splitlines()[0].removesuffix(", for expression:").rstrip(":")
-            raise ValueError(
-                f"{text!r} is not JMESPath ({reason}). A number goes in backticks, as in "
-                "gold >= `0`, and there is no arithmetic but sum([a, b])."
-            ) from None
+            advice = (
+                _SIGNS
+                if _LOGIC_IN_WORDS.search(_QUOTED.sub("", text))
+                else "A number goes in backticks, as in gold >= `0`, and there is no arithmetic "
+                "but sum([a, b])."
+            )
+            raise ValueError(f"{text!r} is not JMESPath ({reason}). {advice}") from None
         except RecursionError:
             raise ValueError("an expression is nested too deeply") from None
         if unknown := sorted(called - set(Functions.FUNCTION_TABLE)):
-            raise ValueError(f"{text!r} calls {unknown[0]}(), which JMESPath does not have")
+            advice = f". {_SIGNS}" if _LOGIC_IN_WORDS.fullmatch(unknown[0]) else ""
+            raise ValueError(f"{text!r} calls {unknown[0]}(), which JMESPath does not have{advice}")
         self._interpreter = _FieldTracker()
 
     def of(self, value: object, references: References | None = None) -> Any:

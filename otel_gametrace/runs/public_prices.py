@@ -32,7 +32,7 @@ def version() -> str:
     except ImportError:
         raise GameTraceError(
             "--prices public needs genai-prices: install otel-gametrace[prices]. "
-            "A file of that name is ./public."
+            "To use a file named public, write ./public."
         ) from None
     return genai_prices.__version__
 

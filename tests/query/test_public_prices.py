@@ -146,6 +146,7 @@ def test_the_output_names_the_version_and_the_default_is_unknown(gametrace, tmp_
     assert (result.code, result.json["pricedBy"], NAME in result.err) == (0, NAME, True)
     report = gametrace("perf", tmp_path).json
     assert (report["totalCost"], "pricedBy" in report) == (None, False)
+    assert any(it.endswith("or try `--prices public`.") for it in report["warnings"])
 
 
 def test_a_file_that_is_named_public(gametrace, tmp_path, monkeypatch):
