@@ -43,9 +43,9 @@ def dump_value(value: object) -> bytes:
     try:
         # Left to itself, orjson would drop the fields of a dataclass that begin with "_".
         data = orjson.dumps(value, _fields_of, orjson.OPT_PASSTHROUGH_DATACLASS)
-        # `find`, since `in` first tries its operand as an integer, which takes longer than this.
+        # Of the ways to look for several bytes, `partition` is the quickest and `in` the slowest.
         if (_DOLLAR not in data or data.find(_TAG_MARK) < 0) and (
-            data.find(b"null") < 0 or orjson.loads(data) == value
+            not data.partition(b"null")[1] or orjson.loads(data) == value
         ):
             return data
     except (TypeError, ValueError):

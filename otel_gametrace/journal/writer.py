@@ -164,7 +164,8 @@ class JournalWriter:
         call on the same thread: that event is written as soon as the other one is.
         """
         if self._separate is None:
-            details, content = _stored(event.details), b""
+            value, content = event.details, b""
+            details = dump_value(value) if type(value) is dict else _stored(value)
         else:
             bare, apart = self._separate(event.kind, event.details)
             details, content = _stored(bare), _stored(apart or None)
@@ -312,13 +313,14 @@ class JournalWriter:
             self._write_signature(signer)
         if self._stopped is not None or clock > self._check_at:
             self.check_file()
-        count, head = self.head
+        last = self.head
+        sequence = last.sequence + 1
         stored, beside = (
-            content_file.link(details, content, count + 1) if content else (details, b"")
+            content_file.link(details, content, sequence) if content else (details, b"")
         )
         entry = entry_of(event, stored, event.timestamp or now())
         link = signer.link if same_file and signer and event.kind in SIGNED_KINDS else chain.link
-        line, head = link(entry, count + 1, head, self._digest)
+        line, head = link(entry, sequence, last.hash, self._digest)
         size = len(line)
         if size > MAX_LINE_BYTES:
             raise UnrecordableError(
@@ -334,7 +336,7 @@ class JournalWriter:
             if needs_snapshot and not self.has_snapshot:
                 raise NoSnapshot
             self._file_is_fresh = False
-        receipt = tuple.__new__(Receipt, (count + 1, head))  # Twice as fast as its constructor.
+        receipt = tuple.__new__(Receipt, (sequence, head))  # Twice as fast as its constructor.
         self._attempt = receipt, start, end
         try:
             if beside and self._content is not None:

@@ -104,7 +104,7 @@ def _partitioned(entries: Iterable[Entry], count: int) -> Iterator[tuple[int, En
     open_mutations: dict[str | None, int] = {}
     for entry in entries:
         kind, index = entry.kind, 0
-        if kind.startswith(kinds.BOOKKEEPING):  # It may end the open runs of every partition.
+        if count > 1 and kind.startswith(kinds.BOOKKEEPING):  # It may end every partition's runs.
             yield from ((each, entry) for each in range(count))
             continue
         if count > 1 and entry.input_id is not None and kind not in kinds.FOREIGN:

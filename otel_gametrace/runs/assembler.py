@@ -77,7 +77,7 @@ class Assembler:
         """Returns the part that owns the entry; None for one that is outside any run, or late."""
         kind = entry.kind
         current = self.started = self.latest_run = None
-        if kind.startswith(kinds.BOOKKEEPING):
+        if kinds.BOOKKEEPING in kind and kind.startswith(kinds.BOOKKEEPING):  # `in` is quicker.
             self._take_bookkeeping(entry)
             return None
         if (input_id := entry.input_id) is not None:
@@ -206,7 +206,8 @@ class Assembler:
         self._ended[identity] = self._ended[trace_key] = run.labels
         while len(self._ended) > 2 * REMEMBERED_RUNS:
             self._ended.popitem(last=False)
-        current.abandon_calls()
+        if current.has_open_calls:
+            current.abandon_calls()
         merge_twins(run)
         self.finished.append(run)
 
@@ -248,6 +249,7 @@ def assemble(entries: Iterable[Entry]) -> Iterator[Part]:
 
 _Call = TypeVar("_Call", ModelCall, ToolCall)
 _pick_stream_event = details_picker("streamEvent")
+_pick_turn = details_picker("runId", "turn")
 _pick_labels = details_picker("labels")
 _WITHIN_TOOL = {
     kinds.TOOL_PROGRESSED,
@@ -305,8 +307,10 @@ class OpenRun:
         if kind == kinds.MESSAGE_ENDED:
             return self._end_model(entry, span_id)
         if kind == kinds.MODEL_REQUESTED:
-            assembler = self._assembler
-            details = {} if span_id and assembler.usage_only else assembler.details_of(entry)
+            if self._assembler.usage_only:
+                details = {} if span_id else _pick_turn(entry)
+            else:
+                details = entry.details()
             call = self._new(ModelCall, entry, span_id, details)
             return self._open(self._models, span_id or _turn_of(details), call)
         if kind == kinds.MESSAGE_UPDATED or kind == kinds.MESSAGE_STARTED:

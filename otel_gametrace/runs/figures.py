@@ -373,7 +373,6 @@ def _usage_of_run(run: Run, calls: Sequence[ModelUse]) -> tuple[int | None, floa
     """
     if run.closed is None or run.outlived or run.source == COREAI:
         return None, None
-    tokens = _tokens_of(calls)
     if not (ledger := facts.section(run.closed, "usage")):
         if run.source == OPENGAMEAGENT:
             return None, None  # It reports some usage nowhere else.
@@ -382,14 +381,16 @@ def _usage_of_run(run: Run, calls: Sequence[ModelUse]) -> tuple[int | None, floa
         if beside := facts.section(run.closed, facts.BESIDE_CALLS):
             more_tokens = facts.count(beside.get("tokens"))
             more_cost = facts.amount(beside.get("cost"))
-        return total((tokens, more_tokens)), total((*(use.cost for use in calls), more_cost))
+        costs = [use.cost for use in calls]
+        return total((_tokens_of(calls), more_tokens)), total((*costs, more_cost))
     cost = facts.cost_in(ledger)
     if cost is None and any(use.priced for use in calls):
-        cost = total((*(use.cost for use in calls), beside_calls(run.closed, tokens, 0)[1]))
+        more_cost = beside_calls(run.closed, _tokens_of(calls), 0)[1]
+        cost = total((*(use.cost for use in calls), more_cost))
     if run.source == OPENGAMEAGENT:
         return facts.count(ledger.get("totalTokens")), cost
     # A ledger adds up only the counts that are known, and only the calls that had ended.
-    if tokens is None:
+    if (tokens := _tokens_of(calls)) is None:
         is_cut = any(use.failed and use.cost is None for use in calls)
         return None, cost if run.is_settled and not is_cut else None
     booked = _tokens_in(run.closed)

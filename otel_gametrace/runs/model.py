@@ -17,12 +17,12 @@ Identity = tuple[str | None, str | None, str | None]
 _closed = attrgetter("closed")
 
 
-class Part(Struct, eq=False):
+class Part(Struct, eq=False, gc=False):
     """A piece of work, which becomes one span.
 
     `opened` and `closed` are the details of its first and last entry.
     `closed` is None for work that never ended. Where a record lacks the start, `first` is the
-    earliest entry that it has.
+    earliest entry that it has. The garbage collector does not see parts, so none may be in a cycle.
     """
 
     first: Entry

@@ -60,7 +60,7 @@ def time_text(steps: int, written_as: str) -> str:
     """An instant in steps of 100 ns, in the UTC offset of the time that it was read from."""
     offset = offset_of(written_as)
     minute, steps = divmod(steps, 60 * STEPS_PER_SECOND)
-    digits = f"{steps:09d}"
+    digits = str(steps).zfill(9)
     seconds = f"{digits[:2]}.{digits[2:]}".rstrip("0").rstrip(".")
     return f"{_minute_text(minute, offset)}:{seconds}{offset}"
 
@@ -74,9 +74,15 @@ def _minute_text(minute: int, offset: str) -> str:
 def duration_text(steps: int) -> str:
     """[d.]hh:mm:ss[.fffffff]"""
     seconds, fraction = divmod(steps, STEPS_PER_SECOND)
+    clock = _clock_text(seconds)
+    return f"{clock}.{str(fraction).zfill(7)}" if fraction else clock
+
+
+@lru_cache(maxsize=256)
+def _clock_text(seconds: int) -> str:
     days, seconds = divmod(seconds, 86400)
     clock = f"{seconds // 3600:02d}:{seconds // 60 % 60:02d}:{seconds % 60:02d}"
-    return (f"{days}." if days else "") + clock + (f".{fraction:07d}" if fraction else "")
+    return f"{days}.{clock}" if days else clock
 
 
 def number_text(value: float) -> str:
