@@ -162,6 +162,7 @@ def test_a_missing_extra(gametrace, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "genai_prices", None)
     result = gametrace("perf", record_sales(tmp_path / "s.jsonl"), "--prices", "public")
     assert (result.code, "install otel-gametrace[prices]" in result.err) == (1, True)
+    assert result.err.rstrip().endswith("To use a file named public, write ./public.")
 
 
 def test_a_worker_with_another_version_refuses(tmp_path):

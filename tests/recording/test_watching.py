@@ -434,6 +434,7 @@ def test_what_cannot_be_stored_is_left_out_with_one_warning(path, caplog):
     assert gt.replay(path)["state"] == {"npcs": [{"hp": 1}] * 3 + [{}]}
     (warning,) = caplog.messages
     assert "/npcs/0/lock (lock)" in warning
+    assert "gt.watch(game, exclude=[...])" in warning
 
 
 def test_an_applied_mutation_names_the_change_once(path):

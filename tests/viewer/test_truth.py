@@ -10,6 +10,7 @@ import otel_gametrace as gt
 from otel_gametrace.world.changes import parse_pointer
 from otel_gametrace.world.references import References
 from tests.formats.coreai.test_scene import PREFABS, START
+from tests.history.test_doubts import taxed
 from tests.support.needs import corpus
 from tests.support.objects import Thing
 from tests.support.plays import act, begun_elsewhere, record_burglary, record_random_game
@@ -348,3 +349,10 @@ def test_a_scene_has_the_warnings_of_replay_until_its_start_is_given(opened, tmp
     page.keyboard.press("End")
     expect(value(page, "/Gate")).to_have_count(1)
     expect(value(page, "/Wall_3").or_(page.locator(".doubt"))).to_have_count(0)
+
+
+def test_a_change_between_two_runs_has_the_range_of_their_ticks(opened, path):
+    page = opened(taxed(path))
+    visit(page, "tick=5&value=/gold")
+    expect(page.locator("#why h3")).to_have_text("Why is /gold -180?")
+    assert [it.rpartition(" at ")[2] for it in causes(page)[:2]] == ["tick 4..5", "tick 1..4"]
