@@ -57,7 +57,8 @@ def link(entry: Entry, sequence: int, prev_hash: str, digest: Digest) -> tuple[b
     """Give a fresh entry its place. Returns its line, with the newline, and its hash."""
     entry.sequence = sequence
     entry.prev_hash = prev_hash
-    return ended(encode_envelope(entry)[:-1], digest)
+    line_hash = digest(body := encode_envelope(entry)[:-1])
+    return body + f',"hash":"{line_hash}"}}\n'.encode(), line_hash  # `ended`, without the call.
 
 
 def ended(body: bytes, digest: Digest) -> tuple[bytes, str]:

@@ -56,17 +56,19 @@ class LineReader:
                 self._stream.seek(-len(self.tail), os.SEEK_CUR)
                 self.tail = b""
                 continue
-            block = self.tail + block
-            first = self.tail_number
+            begun, first = self.tail, self.tail_number
             if first == 1:
-                block = block.removeprefix(BOM_UTF8)
+                begun, block = b"", (begun + block).removeprefix(BOM_UTF8)
             # Three times as fast as `split`, which looks at one byte at a time.
             lines = [line.rstrip(b"\r\n") for line in BytesIO(block)]
-            self.tail = block[block.rfind(b"\n") + 1 :]
+            end = block.rfind(b"\n") + 1
+            self.tail = block[end:] if end else begun + block
             if self.tail:
                 lines.pop()
+            if lines:
+                lines[0] = (begun + lines[0]).rstrip(b"\r")
             self.tail_number += len(lines)
-            if len(block) > MAX_LINE_BYTES:
+            if len(begun) + len(block) > MAX_LINE_BYTES:
                 self._refuse_long_lines(first, [*lines, self.tail.rstrip(b"\r")])
             yield first, lines
 

@@ -20,10 +20,10 @@ _match = re.compile(
     r"(\d{4}-\d\d-\d\d(?:T\d\d:\d\d(?::\d\d)?)?)(?:(?<=:\d\d:\d\d)\.(\d{1,9})\d*)?(Z|[+-]\d\d:\d\d)?",
     re.ASCII,
 ).fullmatch
-_SECONDS = r"[0-5][0-9](?:\.[0-9]{1,9}+|)"
+_SECONDS = r":[0-5][0-9](?:\.[0-9]{1,9}+|)"
 # A stretch of times, one on each line, that share their minute and their offset.
 _STRETCH = re.compile(
-    rf"(\d{{4}}-\d\d-\d\dT\d\d:\d\d:){_SECONDS}(Z|[+-]\d\d:\d\d)\n(?:\1{_SECONDS}\2\n)*", re.ASCII
+    rf"(\d{{4}}-\d\d-\d\dT\d\d:\d\d){_SECONDS}(Z|[+-]\d\d:\d\d)\n(?:\1{_SECONDS}\2\n)*", re.ASCII
 )
 
 
@@ -40,10 +40,11 @@ def parse_time(text: str) -> int:
 def parse_times(texts: list[str]) -> list[int]:
     """`parse_time` of each, several times faster when they are written in full and lie close."""
     times: list[int] = []
-    for lines, minute, offset in _stretches(texts):
+    for stretch, minute, offset in _stretches(texts):
         # The seconds "07.25" become the JSON number 107.25e9, which a double holds exactly.
-        numbers = lines[len(minute) : -len(offset) - 1].replace(f"{offset}\n{minute}", "e9,1")
-        start = _start_of_second(minute[:-1], offset) - 100_000_000_000
+        seconds = slice(len(minute) + 1, -len(offset))
+        numbers = "e9,1".join([text[seconds] for text in stretch])
+        start = _start_of_second(minute, offset) - 100_000_000_000
         times += [start + each for each in map(float.__trunc__, orjson.loads(f"[1{numbers}e9]"))]
     return times or list(map(parse_time, texts))
 
@@ -51,20 +52,20 @@ def parse_times(texts: list[str]) -> list[int]:
 def check_times(texts: list[str]) -> None:
     """Raises what `parse_times` would, without working the times out."""
     # In a stretch, only the minute and the offset can still be wrong.
-    for text in [minute[:-1] + offset for _, minute, offset in _stretches(texts)] or texts:
+    for text in [minute + offset for _, minute, offset in _stretches(texts)] or texts:
         parse_time(text)
 
 
 def format_time(time_ns: int) -> str:
     """UTC, with nine fraction digits."""
     second, fraction = divmod(time_ns, 1_000_000_000)
-    return f"{_text_of_second(second)}.{fraction:09d}Z"
+    return f"{_text_of_second(second)}.{str(fraction).zfill(9)}Z"
 
 
 def now() -> str:
-    """`format_time` of the clock, in half the time."""
-    digits = str(_clock.time_ns()).zfill(10)
-    return f"{_text_of_second(digits[:-9])}.{digits[-9:]}Z"
+    """`format_time` of the clock, without the cost of that call."""
+    second, fraction = divmod(_clock.time_ns(), 1_000_000_000)
+    return f"{_text_of_second(second)}.{str(fraction).zfill(9)}Z"
 
 
 def offset_of(text: str) -> str:
@@ -72,12 +73,14 @@ def offset_of(text: str) -> str:
     return text[-6:] if text[-3] == ":" and text[-6] in "+-" else "+00:00"
 
 
-def _stretches(texts: list[str]) -> list[tuple[str, ...]]:
+def _stretches(texts: list[str]) -> list[tuple[list[str], str, str]]:
     """Each stretch with its minute and its offset. There are none unless every text is in one."""
-    joined = "\n".join(texts) + "\n"
-    found = [match.group(0, 1, 2) for match in _STRETCH.finditer(joined)]
-    is_whole = sum(len(each[0]) for each in found) == len(joined)
-    return found if is_whole and joined.count("\n") == len(texts) else []
+    joined, found, place, taken = "\n".join(texts) + "\n", [], 0, 0
+    while match := _STRETCH.match(joined, place):
+        count = match[0].count("\n")
+        found.append((texts[taken : taken + count], match[1], match[2]))
+        place, taken = match.end(), taken + count
+    return found if place == len(joined) and taken == len(texts) else []
 
 
 @lru_cache(maxsize=256)
@@ -87,5 +90,5 @@ def _start_of_second(second: str, offset: str | None) -> int:
 
 
 @lru_cache(maxsize=8)
-def _text_of_second(second: int | str) -> str:
-    return (EPOCH + int(second) * _SECOND).isoformat()[:19]
+def _text_of_second(second: int) -> str:
+    return (EPOCH + second * _SECOND).isoformat()[:19]

@@ -34,6 +34,7 @@ _RESERVE_BYTES = 1024
 _ENVELOPE_BYTES = 512
 # While entries come, the writer looks this often whether its file is still there.
 _CHECK_SECONDS = 0.25
+_new_tuple = tuple.__new__
 
 
 # Given an event's kind and details, it returns the details without their content, and the content.
@@ -336,7 +337,7 @@ class JournalWriter:
             if needs_snapshot and not self.has_snapshot:
                 raise NoSnapshot
             self._file_is_fresh = False
-        receipt = tuple.__new__(Receipt, (sequence, head))  # Twice as fast as its constructor.
+        receipt = _new_tuple(Receipt, (sequence, head))  # Twice as fast as its constructor.
         self._attempt = receipt, start, end
         try:
             if beside and self._content is not None:

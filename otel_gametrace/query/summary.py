@@ -13,8 +13,6 @@ from functools import partial
 from itertools import chain
 from typing import Any, Self
 
-from msgspec import Struct
-
 from otel_gametrace.formats import Source
 from otel_gametrace.journal import kinds
 from otel_gametrace.journal.entry import Entry, details_picker
@@ -38,19 +36,24 @@ MODEL_CALLS, TOOL_CALLS, TOOL_NAMES, RUNS = "model calls", "tool calls", "tools'
 _NAMED_ACTORS = 5
 
 
-class InputLine(Struct, gc=False):
-    """The entries of one input. Each time is kept as it was written too, for its UTC offset."""
+class InputLine:
+    """The entries of one input. Each time is kept as it was written too, for its UTC offset.
 
-    start_ns: int
-    start_text: str
-    end_ns: int
-    end_text: str
-    entries: int = 0
-    tool_calls: int = 0
-    tool_errors: int = 0
-    failed: bool = False
-    # The attempt that is under way while the recording is read.
-    open_run: Run | None = None
+    Every entry sets some of its fields, which takes several times as long in a Struct.
+    """
+
+    __slots__ = (
+        *("start_ns", "start_text", "end_ns", "end_text"),
+        *("entries", "tool_calls", "tool_errors", "failed", "open_run"),
+    )
+
+    def __init__(self, start_ns: int, start_text: str, end_ns: int, end_text: str) -> None:
+        self.start_ns, self.start_text = start_ns, start_text
+        self.end_ns, self.end_text = end_ns, end_text
+        self.entries = self.tool_calls = self.tool_errors = 0
+        self.failed = False
+        # The attempt that is under way while the recording is read.
+        self.open_run: Run | None = None
 
     @property
     def steps(self) -> int:

@@ -51,7 +51,8 @@ class Assembler:
 
     A run's lists then stay empty, and a mutation is not marked as a repeat of an earlier one.
     With `usage_only`, details hold only the keys that pairing and usage need, a run lacks its own
-    labels, and a call whose entries name no span gets no derived span id.
+    labels, a call whose entries name no span gets no derived span id, and a call that has ended is
+    found only in its run.
     """
 
     def __init__(self, *, list_parts: bool = True, usage_only: bool = False) -> None:
@@ -367,7 +368,8 @@ class OpenRun:
         call.closed, call.error = details, error
         call.clock_went_back = entry.time_ns < call.start_ns
         call.end_ns = call.start_ns if call.clock_went_back else entry.time_ns
-        self._finished.append(call)
+        if not self._assembler.usage_only:
+            self._finished.append(call)
 
     def _stream(self, entry: Entry, span_id: str | None) -> ModelCall | None:
         key: Hashable = span_id

@@ -27,7 +27,6 @@ ANSWERED_COST = {"known": True, "total": 0, "answered": True}
 MODEL_WORK, TOOL_WORK, UNSEEN_WORK = "model", "tool", "unseen"
 
 _TOOL_STOP = re.compile(r"(?:tool|function).?(?:calls?|use)", re.IGNORECASE)
-_COUNTS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens", "reasoningTokens")
 
 
 class Usage(Struct, gc=False):
@@ -89,9 +88,9 @@ def objects_in(value: object) -> list[Details]:
 def usage_of(details: Details) -> Usage:
     if type(stored := details.get("usage")) is not dict:
         return Usage()
-    fresh, output, read, written, reasoning = [
-        it if type(it) is int and 0 <= it < 2**63 else None for it in map(stored.get, _COUNTS)
-    ]
+    fresh, output = count(stored.get("inputTokens")), count(stored.get("outputTokens"))
+    read, written = count(stored.get("cacheReadTokens")), count(stored.get("cacheWriteTokens"))
+    reasoning = count(stored.get("reasoningTokens"))
     if fresh is not None:
         fresh += (read or 0) + (written or 0)
     return Usage(fresh, output, read, written, reasoning, cost_in(stored))

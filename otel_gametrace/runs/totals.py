@@ -31,7 +31,7 @@ from otel_gametrace.runs.prices import Prices
 _MAX_WAITING = 1000
 
 
-class Totals(Struct):
+class Totals(Struct, gc=False):
     """Sums over runs, and over the calls and mutations outside any run.
 
     They can be pickled, and do not depend on the order in which they are merged.
