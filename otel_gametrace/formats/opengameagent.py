@@ -121,7 +121,8 @@ class Parser:
         for line in filterfalse(bytes.isascii, lines):
             line.decode()
         for line in lines:
-            if _OPEN_BRACKET in line or len(line) - len(line.replace(b"{", b"")) > MAX_DEPTH:
+            rest = line.replace(b"[", b"") if _OPEN_BRACKET in line else line
+            if len(line) - len(rest.replace(b"{", b"")) > MAX_DEPTH:
                 _refuse_deep(line)
         try:
             decoded = list(map(_decode, lines))

@@ -21,6 +21,7 @@ from otel_gametrace.journal.integrity import Integrity, Verdict, describe_range
 from otel_gametrace.journal.timestamps import check_times, parse_time, parse_times
 
 _decode = msgspec.json.Decoder(Entry).decode
+_BODY = slice(BODY_END)
 _RESTORE = "Restore the file from a copy, or from a backend with `gametrace fetch`."
 
 
@@ -79,7 +80,7 @@ class ChainVerifier:
             self._begin(entry)
         else:
             digest = self._digest
-            if digest is not None and digest(entry.line[:BODY_END]) != entry.hash:  # 2.
+            if digest is not None and digest(entry.line[_BODY]) != entry.hash:  # 2.
                 _refuse_hash(entry)
             if entry.sequence != last.sequence + 1 or entry.prev_hash != last.hash:  # 3.
                 _refuse_link(entry, last)
@@ -108,7 +109,7 @@ class ChainVerifier:
     def check_hash(self, entry: Entry) -> None:
         """Step 2 alone."""
         digest = self._digest
-        if digest is not None and digest(entry.line[:BODY_END]) != entry.hash:
+        if digest is not None and digest(entry.line[_BODY]) != entry.hash:
             _refuse_hash(entry)
 
     def count(self) -> None:

@@ -77,6 +77,14 @@ class InputLine:
         }
 
 
+class _Kind:
+    """All that `take` needs of a kind of entry, so that it looks each entry's kind up once."""
+
+    def __init__(self, kind: str) -> None:
+        self.count = 0
+        self.bears_on_usage, self.is_of_tool = kind in USAGE_KINDS, kind in _TOOL_KINDS
+
+
 class Summary(Result):
     """With `watchers`, every entry is shown to them. Otherwise most entries are only counted."""
 
@@ -98,17 +106,18 @@ class Summary(Result):
         self._outside: dict[_Key, InputLine] = {}
 
     def take(self, entries: Iterable[Entry], reader: RunReader) -> None:
-        event_kinds, runs = self.event_kinds, self.runs
+        runs, by_kind = self.runs, dict[str, _Kind]()
         assembler, skips = reader.assembler, not reader.in_full
         for entry in entries:
             kind, now = entry.kind, entry.time_ns
             try:
-                event_kinds[kind] += 1
+                seen = by_kind[kind]
             except KeyError:
                 if kind.startswith(kinds.BOOKKEEPING):
                     reader.add(entry)
                     continue
-                event_kinds[kind] = 1
+                seen = by_kind[kind] = _Kind(kind)
+            seen.count += 1
             key = (entry.session_id, entry.actor_id, entry.input_id)
             line = runs.get(key) or self._outside.get(key)
             if line is None:
@@ -119,8 +128,8 @@ class Summary(Result):
             elif now < line.start_ns:
                 line.start_ns, line.start_text = now, entry.timestamp
             line.entries += 1
-            if kind not in USAGE_KINDS:
-                if kind in _TOOL_KINDS:
+            if not seen.bears_on_usage:
+                if seen.is_of_tool:
                     self._count_tool(entry, line)
                 # Such an entry adds nothing to the usage of a run that is open.
                 run = line.open_run
@@ -133,6 +142,8 @@ class Summary(Result):
                 # If the entry has ended a run, its details have just been parsed.
                 details = (run and run.closed) or _pick_outcome(entry)
                 line.failed |= facts.run_error(kind, details) is not None
+        for kind, seen in by_kind.items():
+            self.event_kinds[kind] = self.event_kinds.get(kind, 0) + seen.count
 
     def _count_tool(self, entry: Entry, line: InputLine) -> None:
         details = _pick_tool(entry)

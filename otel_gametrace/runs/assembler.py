@@ -39,6 +39,9 @@ REMEMBERED_RUNS = 20_000
 
 _VERDICTS = kinds.RUN_ENDS | {kinds.RUN_FAULTED}
 _NOTED = {kinds.APPROVAL_COMPLETED, kinds.TOOL_REPEATED, kinds.POLICY_DECISION, kinds.UNREAD}
+_MODEL_KINDS = {
+    *(kinds.MODEL_REQUESTED, kinds.MESSAGE_STARTED, kinds.MESSAGE_UPDATED, kinds.MESSAGE_ENDED)
+}
 _WORLD_KINDS = {kinds.MUTATION, kinds.OUTCOME, kinds.SNAPSHOT}
 _pick_usage = details_picker(
     *("runId", "turn", "streamEvent", "usage", "succeeded", "status", "operationId", "generatedId"),
@@ -92,6 +95,10 @@ class Assembler:
             run = self.latest_run = current.run
             if entry.time_ns > run.end_ns:
                 run.end_ns = entry.time_ns
+            if kind in _MODEL_KINDS:  # These are frequent, and need none of the checks below.
+                if (call := current.call_for(entry)) is None:
+                    run.latest[kind] = entry
+                return call or run
         if kind in _WORLD_KINDS and (change := self._take_world_entry(entry, current)):
             return change
         if current is None:
@@ -258,10 +265,7 @@ _WITHIN_TOOL = {
     kinds.APPROVAL_PENDING,
     kinds.APPROVAL_COMPLETED,
 }
-CALL_KINDS = _WITHIN_TOOL | {
-    *(kinds.MESSAGE_STARTED, kinds.MESSAGE_UPDATED, kinds.MESSAGE_ENDED),
-    *(kinds.MODEL_REQUESTED, kinds.TOOL_STARTED, kinds.TOOL_ENDED),
-}
+CALL_KINDS = _MODEL_KINDS | _WITHIN_TOOL | {kinds.TOOL_STARTED, kinds.TOOL_ENDED}
 
 
 class OpenRun:
