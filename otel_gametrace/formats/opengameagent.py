@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
-from itertools import filterfalse
+from itertools import filterfalse, repeat
 from typing import Annotated, Literal, NoReturn
 
 import msgspec
@@ -171,7 +171,7 @@ class Parser:
             if not name.strip() or len(name.encode("utf-16-le")) > 2 * MAX_NAME_UNITS:
                 raise ValueError("the kind or an id is blank, or over 1,024 characters")
             self._sound.add(name)
-        if any(kind.startswith(kinds.BOOKKEEPING) for kind in used):
+        if any(map(str.startswith, used, repeat(kinds.BOOKKEEPING))):
             raise ValueError(f"kinds that begin with {kinds.BOOKKEEPING!r} are reserved")
         for calendar in {it.calendar_json for it in decoded} - self._sound_calendars:
             try:

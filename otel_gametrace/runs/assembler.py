@@ -85,10 +85,11 @@ class Assembler:
             self._take_bookkeeping(entry)
             return None
         if (input_id := entry.input_id) is not None:
-            if entry.trace_id:
-                current = self._by_trace.get((entry.trace_id, input_id))
-            else:
-                current = self._by_identity.get((entry.session_id, entry.actor_id, input_id))
+            current = (
+                self._by_trace.get((entry.trace_id, input_id))
+                if entry.trace_id
+                else self._by_identity.get((entry.session_id, entry.actor_id, input_id))
+            )
             if (current is None and kind != kinds.SCORE) or kind == kinds.INPUT_RECEIVED:
                 current = self._run_begun_by(entry, current)
         if current is not None:
