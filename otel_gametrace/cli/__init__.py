@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from otel_gametrace.cli import progress
+from otel_gametrace.cli import options, progress
 from otel_gametrace.cli.output import CheckFailed, tell
 from otel_gametrace.errors import GameTraceError, explaining_file_errors
 from otel_gametrace.signals import cleaning_up_on_signals
@@ -98,7 +98,8 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
             app.command(name, help=function.__doc__)(lambda: None)
             continue
         # The first character keeps the lines from being wrapped.
-        app.command(name, epilog=f"\b\nExample:\n  gametrace {name} {example}")(function)
+        epilog = f"\b\nExample:\n  gametrace {name} {example}"
+        app.command(name, epilog=epilog)(options.sparing_inputs(function))
     return app
 
 

@@ -44,7 +44,7 @@ def compare(
     """Say whether B differs from A by more than chance, in scores, cost, speed and tools."""
     from otel_gametrace.rules.comparison import compare_sources
 
-    listed = options.price_list(prices or None, out)
+    listed = options.price_list(prices or None)
     pool = options.workers_for(workers, scheduler, skip_broken)
     reading = options.read_options(key_file)
     groups = [

@@ -92,7 +92,7 @@ def perf(
     """Show where the time, the tokens and the money went."""
     from otel_gametrace.query.many import perf_sources
 
-    listed = options.price_list(prices, out)
+    listed = options.price_list(prices)
     pool = options.workers_for(workers, scheduler, skip_broken)
     reading = options.read_options(key_file, recording)
     sources = options.all_sources(paths, reading, out, scheduler, recursive, pool.skipped)
@@ -183,9 +183,8 @@ def evaluate(
     if baseline:
         earlier = options.all_sources(baseline, reading, out, scheduler, recursive, pool.skipped)
     recorded = [file for source in (*sources, *earlier) for file in source.files]
-    others = [spec, prices, start, *(row["file"] for row in pool.skipped.rows)]
-    given = filter(Path.exists, map(Path, filter(None, others)))
-    _protect_from_reports([*recorded, *given], out, junit)
+    refused = filter(Path.exists, (Path(row["file"]) for row in pool.skipped.rows))
+    _protect_from_reports([*recorded, *refused], out, junit)
 
     report = evaluate_sources(sources, checks, earlier, pool)
     if junit is not None:

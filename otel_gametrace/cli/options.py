@@ -11,6 +11,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from otel_gametrace.formats import ReadOptions, Skipped, Source
     from otel_gametrace.query import many
     from otel_gametrace.runs import prices
+
+# The options that name a file to read, other than recordings.
+_FILE_OPTIONS = ("key_file", "public_key", "token_file", "spec", "start", "prices")
 
 
 class Style(StrEnum):
@@ -179,11 +183,24 @@ def workers_for(count: int | None, scheduler: str | None, skip_broken: bool) -> 
     return many.Workers(count, scheduler, Skipped(skip_broken))
 
 
-def price_list(name: str | None, out: Path | None) -> prices.Prices | None:
+def price_list(name: str | None) -> prices.Prices | None:
     from otel_gametrace.runs.prices import load_prices
 
-    protect([*filter(Path.is_file, [Path(name or "")])], out)
     return None if name is None else load_prices(name)
+
+
+def sparing_inputs(command: Callable[..., None]) -> Callable[..., None]:
+    """The command, which first refuses to write over a file that one of its options names."""
+
+    @wraps(command)
+    def checked(**given: Any) -> None:
+        named = (Path(given[name]) for name in _FILE_OPTIONS if given.get(name))
+        if files := [*filter(os.path.isfile, named)]:
+            for target in ("out", "junit"):
+                protect(files, given.get(target), f"--{target}")
+        command(**given)
+
+    return checked
 
 
 def protect(inputs: list[Path], target: Path | None, flag: str = "--out") -> None:

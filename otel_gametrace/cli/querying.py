@@ -57,7 +57,7 @@ def query(
 
     from otel_gametrace.query.sql import answering
 
-    listed = options.price_list(prices, out)
+    listed = options.price_list(prices)
     pool = options.workers_for(workers, scheduler, skip_broken)
     reading = replace(options.read_options(key_file, no_redact=no_redact), with_content=True)
     options.protect([file for path in paths for file in path.glob("*.parquet")], out)

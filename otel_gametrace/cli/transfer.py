@@ -92,7 +92,7 @@ def _save_tables(
         raise GameTraceError("--to parquet needs PyArrow: install otel-gametrace[parquet]")
     from otel_gametrace.query.tables import write_tables
 
-    listed = options.price_list(prices, folder)
+    listed = options.price_list(prices)
     output.warn_all(write_tables(sources, folder, listed, pool).warnings)
     if pool.skipped.rows:
         raise output.CheckFailed

@@ -99,3 +99,19 @@ def test_the_summary_shows_total_tokens_and_cost(gametrace, tmp_path, usage, tok
     text = " ".join(gametrace("summarize", tmp_path / "s.jsonl", "--format", "text").out.split())
     assert f"tokens {tokens}" in text
     assert f"cost {cost} " in text
+
+
+@pytest.mark.parametrize(
+    ("command", "option"),
+    [
+        ("summarize", "--key-file"),
+        ("verify", "--public-key"),
+        ("inspect", "--spec"),
+        ("replay", "--start"),
+        ("bench", "--prices"),
+    ],
+)
+def test_a_result_replaces_no_file_that_an_option_names(gametrace, tmp_path, command, option):
+    (file := tmp_path / "precious").write_text("{}")
+    result = gametrace(command, record_sales(tmp_path / "s.jsonl"), option, file, "--out", file)
+    assert (result.code, "names an input" in result.err, file.read_text()) == (1, True, "{}")
