@@ -63,7 +63,8 @@ def game(dice, rate):
         "gold": [dice.paretovariate(1.5)],
     }
     times = [pace * dice.expovariate(1) for _ in range(runs)]
-    return Sample(totals, count(0.03), times, +tools, scores)
+    totals.failed_or_unfinished_runs = count(0.03)
+    return Sample(totals=totals, times=times, tools=+tools, scores=scores)
 
 
 def simulate(rounds, rates, sizes=(20, 20), is_paired=False):
