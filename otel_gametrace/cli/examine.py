@@ -42,7 +42,6 @@ def verify(
     from otel_gametrace.formats import ReadOptions, open_sources
     from otel_gametrace.query.many import verify_sources
 
-    options.protect([public_key] if public_key else [], out)
     pool = options.workers_for(workers, scheduler, skip_broken)
     reading = options.read_options(key_file, recording)
     report = verify_sources(
@@ -164,14 +163,13 @@ def evaluate(
     from otel_gametrace.rules import custom, pages
     from otel_gametrace.rules.evaluation import Checks, evaluate_sources
     from otel_gametrace.rules.spec import Spec, load_spec
-    from otel_gametrace.runs.prices import load_prices
 
     if not (spec or rule or baseline):
         raise InvalidInputError("there is nothing to judge by; give --spec, --rule or --baseline")
     checks = Checks(
         load_spec(spec) if spec else Spec(),
         custom.named(rule or (), rule_timeout),
-        load_prices(prices) if prices else None,
+        options.price_list(prices or None),
         world,
         read_start(start),
     )
